@@ -1,0 +1,104 @@
+//! What lies behind the cache: the changes that go down to it and the reads that come back.
+
+/// The due time of an entry that no clock frees.
+pub const NEVER: i64 = i64::MAX;
+
+/// A read or write of stored state failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BackingError(pub String);
+
+/// Durable keyed state, shared by all workers of one operator. Each key has one writer.
+pub trait Backing: Send + Sync {
+    /// Whether nothing has ever been written.
+    fn is_empty(&self) -> bool;
+
+    /// Records changes under `epoch`. Reads see them at once, and later writes win.
+    fn write(&self, epoch: u64, delta: Delta) -> Result<(), BackingError>;
+
+    /// Calls `found` with the index and value of each key that exists.
+    fn get(&self, keys: &[&[u8]], found: &mut dyn FnMut(usize, &[u8])) -> Result<(), BackingError>;
+
+    /// Calls `found` with each key that is due in `(after, until]`. It may also name keys twice,
+    /// and keys that have since changed or gone.
+    fn due(&self, after: i64, until: i64, found: &mut dyn FnMut(&[u8]))
+    -> Result<(), BackingError>;
+
+    /// Calls `found` with every key and value.
+    fn scan(&self, found: &mut dyn FnMut(&[u8], &[u8])) -> Result<(), BackingError>;
+}
+
+/// One changed key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Change<'a> {
+    pub key: &'a [u8],
+    /// `None` deletes the key.
+    pub value: Option<&'a [u8]>,
+    pub due: i64,
+}
+
+/// Changes in the order they were made; the last one to a key wins.
+#[derive(Default)]
+pub struct Delta {
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    start: usize,
+    key_end: usize,
+    value_end: Option<usize>,
+    due: i64,
+}
+
+impl Delta {
+    /// Sets `key` to the bytes that `write_value` appends.
+    pub fn put(&mut self, key: &[u8], due: i64, write_value: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(key);
+        write_value(&mut self.bytes);
+        self.entries.push(Entry {
+            start,
+            key_end: start + key.len(),
+            value_end: Some(self.bytes.len()),
+            due,
+        });
+    }
+
+    pub fn delete(&mut self, key: &[u8]) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(key);
+        self.entries.push(Entry {
+            start,
+            key_end: self.bytes.len(),
+            value_end: None,
+            due: NEVER,
+        });
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The memory that these changes hold.
+    pub fn bytes(&self) -> usize {
+        self.bytes.len() + self.entries.len() * size_of::<Entry>()
+    }
+
+    pub fn get(&self, index: usize) -> Change<'_> {
+        let entry = &self.entries[index];
+        Change {
+            key: &self.bytes[entry.start..entry.key_end],
+            value: entry.value_end.map(|end| &self.bytes[entry.key_end..end]),
+            due: entry.due,
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Change<'_>> {
+        (0..self.len()).map(|index| self.get(index))
+    }
+}
