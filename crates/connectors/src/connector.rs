@@ -1,0 +1,69 @@
+//! A table outside the server.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::datatypes::{FieldRef, SchemaRef};
+use chrono_tz::Tz;
+
+use crate::{Position, Result, Sink, SinkRequest, Source, SourceRequest};
+
+/// A table's definition, without its computed columns and the options that the engine reads.
+pub struct TableSpec {
+    pub name: String,
+    pub columns: Vec<ColumnSpec>,
+    pub primary_key: Vec<String>,
+    pub options: Vec<(String, String)>,
+    pub timezone: Tz,
+    pub paths: PathPolicy,
+}
+
+pub struct ColumnSpec {
+    pub field: FieldRef,
+    /// The key after `METADATA FROM`.
+    pub metadata: Option<String>,
+}
+
+/// The files that SQL may reach.
+#[derive(Clone, Debug, Default)]
+pub struct PathPolicy {
+    /// `None` allows every path that is not denied.
+    pub allowed: Option<Vec<PathBuf>>,
+    pub denied: Vec<PathBuf>,
+}
+
+pub struct Opened {
+    pub connector: Arc<dyn Connector>,
+    pub notices: Vec<String>,
+}
+
+/// Calls may block on the network, for a bounded time.
+pub trait Connector: Send + Sync {
+    /// The declared columns in their order, or the connector's own when none are declared.
+    fn schema(&self) -> SchemaRef;
+
+    /// The columns that an insert may fill. Fails if the table cannot be written.
+    fn write_target(&self) -> Result<WriteTarget>;
+
+    /// Whether rows that were read can later be retracted.
+    fn is_changing(&self) -> bool {
+        false
+    }
+
+    /// Where a new query starts, with `latest` and its kin resolved.
+    /// Fails if the table cannot be read.
+    fn start_position(&self, bounded: bool) -> Result<Position>;
+
+    fn source(&self, request: SourceRequest) -> Result<Box<dyn Source>>;
+
+    fn sink(&self, request: SinkRequest) -> Result<Box<dyn Sink>>;
+}
+
+pub struct WriteTarget {
+    /// `None` takes whatever columns the query has.
+    pub schema: Option<SchemaRef>,
+    /// Columns are matched by name, and those left out are NULL.
+    pub by_name: bool,
+    pub takes_retractions: bool,
+    pub takes_overwrites: bool,
+}

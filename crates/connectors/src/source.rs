@@ -1,0 +1,111 @@
+//! Reading: a source hands out undecoded chunks, and workers decode them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+
+use crate::Result;
+
+/// How far a source has been read. Stored with every commit, in the source's own stable format.
+pub type Position = Vec<u8>;
+
+/// Tells the reader that a poll would now give a different answer.
+pub type Waker = Arc<dyn Fn() + Send + Sync>;
+
+pub struct SourceRequest {
+    /// The columns to decode, as indices into the connector's schema. May be empty.
+    pub projection: Vec<usize>,
+    pub position: Position,
+    pub idle_timeout: Duration,
+    pub wake: Waker,
+}
+
+/// Bounds one poll.
+pub struct Limit<'a> {
+    /// A soft bound, shared fairly between partitions.
+    pub bytes: usize,
+    /// Reads nothing past the last mark.
+    pub stop_at_mark: bool,
+    /// Partitions that are too far ahead in event time to be read now.
+    pub paused: &'a [PartitionId],
+}
+
+/// Names a partition for as long as its source is open.
+pub type PartitionId = u64;
+
+#[derive(Clone, Debug)]
+pub struct Partition {
+    pub id: PartitionId,
+    /// For people, and the same after a restart.
+    pub name: Arc<str>,
+    pub state: PartitionState,
+}
+
+/// A partition's state after everything polled so far.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PartitionState {
+    /// May have more rows.
+    Active,
+    /// Has unread rows up to a known end, in any order of time: a file or a snapshot.
+    Finite,
+    /// Freshly confirmed to be at its true end, for `idle_timeout` or by a mark.
+    Idle,
+}
+
+pub trait Source: Send {
+    /// The next chunks, each partition's in order. Never waits for data.
+    fn poll(&mut self, limit: &Limit) -> Result<Vec<Arc<dyn Chunk>>>;
+
+    /// Every partition that may still give rows, opened or not. A file that is read to its end
+    /// is left out.
+    fn partitions(&self) -> Vec<Partition>;
+
+    /// Notes the present end of every partition, freshly listed.
+    fn mark(&mut self) -> Result<()>;
+
+    /// Whether everything before the last mark has been polled.
+    fn reached_mark(&self) -> bool;
+
+    /// The position after everything polled so far.
+    fn position(&self) -> Position;
+
+    /// Roughly how many records are unread, where the source knows.
+    fn lag(&self) -> Option<u64>;
+}
+
+/// Consecutive records of one partition, about a mebibyte at most.
+pub trait Chunk: Send + Sync {
+    fn partition(&self) -> PartitionId;
+
+    fn bytes(&self) -> usize;
+
+    fn decode(&self) -> Result<Decoded>;
+
+    /// The records behind rows of the decoded batch, for reporting. `rows` ascend.
+    fn originals(&self, rows: &[u32]) -> Result<Vec<Original>>;
+
+    /// The watermark after this chunk, where the source stores one.
+    fn watermark(&self) -> Option<i64> {
+        None
+    }
+}
+
+pub struct Decoded {
+    pub batch: RecordBatch,
+    /// 1 or -1 for each row of a changing table.
+    pub diffs: Option<Vec<i8>>,
+    /// Records that gave no row, with the cause.
+    pub malformed: Vec<(Original, String)>,
+    /// Records that give no row by design, such as null Kafka values.
+    pub skipped: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Original {
+    /// Names the record for people, and is the same each time it is read.
+    pub position: String,
+    pub raw: Option<Vec<u8>>,
+    /// The record with all of the table's columns as JSON, if it decodes.
+    pub row: Option<String>,
+}

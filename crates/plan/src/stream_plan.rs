@@ -1,0 +1,57 @@
+//! What the planner hands to the runtime.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use rillway_operators::Blueprint;
+pub use rillway_sql::EmitMode;
+
+/// An index into [`StreamPlan::nodes`].
+pub type NodeId = usize;
+
+/// A tree of nodes, inputs first and the root last.
+///
+/// The root's rows depend on the mode. `APPEND` and `UPDATE` give inserts alone. `CHANGES` may
+/// carry diffs. Under `COMPLETE`, a step that gives any batch, even an empty one, gives the whole
+/// result.
+#[derive(Clone)]
+pub struct StreamPlan {
+    pub nodes: Vec<Node>,
+    pub schema: SchemaRef,
+    pub mode: EmitMode,
+    /// Whether the root's rows can carry retractions.
+    pub retracts: bool,
+    pub time: OutputTime,
+}
+
+#[derive(Clone)]
+pub enum Node {
+    Scan(Scan),
+    /// Constant rows, read once before any stream.
+    Values(RecordBatch),
+    /// Passes rows on, and moves their partition's watermark to `column - delay`.
+    /// Only local operators with one input lie between it and its scan.
+    Watermark { input: NodeId, column: usize, delay: i64 },
+    Operator { inputs: Vec<NodeId>, blueprint: Arc<dyn Blueprint> },
+}
+
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub table: String,
+    /// Indices into the table's stored and metadata columns. May be empty.
+    pub projection: Vec<usize>,
+    /// From `FROM t WITH (…)`.
+    pub options: Vec<(String, String)>,
+    /// Read to its present end before the other scans start, as the table side of a join.
+    pub preload: bool,
+    /// The query relies on the watermark that this materialized view stores with its batches.
+    pub inherits_watermark: bool,
+    /// The query's watermark does not wait for this scan while it is at its end, as the table
+    /// side of a temporal join.
+    pub follows_when_idle: bool,
+}
+
+/// How a result's columns follow its query's watermark, for queries that read the result.
+#[derive(Clone, Debug, Default)]
+pub struct OutputTime {}
