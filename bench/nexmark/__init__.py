@@ -1,0 +1,1 @@
+"""The Nexmark benchmark, on rillway and on Flink, checked by DuckDB."""

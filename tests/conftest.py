@@ -1,0 +1,44 @@
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness", "fuzz")
+
+from harness.kafka import Broker  # noqa: E402
+from harness.process import Server  # noqa: E402
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--fuzz-seed", type=int, default=0, help="the first seed of the random queries"
+    )
+    parser.addoption("--fuzz-cases", type=int, default=120, help="how many random queries to run")
+
+
+@pytest.fixture(scope="session", params=[1, 3], ids=["1-worker", "3-workers"])
+def workers(request: pytest.FixtureRequest) -> int:
+    return int(request.param)
+
+
+@pytest.fixture
+def server(tmp_path: Path) -> Iterator[Server]:
+    with Server(tmp_path, workers=2) as server:
+        yield server
+
+
+@pytest.fixture
+def each_server(tmp_path: Path, workers: int) -> Iterator[Server]:
+    """Runs the test twice: on one worker and on several."""
+    with Server(tmp_path, workers) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
+    broker = Broker(tmp_path_factory.mktemp("kafka"))
+    try:
+        broker.start()
+        yield broker
+    finally:
+        broker.stop()

@@ -1,0 +1,176 @@
+"""A real Kafka broker, run by scripts/kafka, and its topics."""
+
+import json
+import socket
+import subprocess
+import uuid
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    Message,
+    Producer,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewPartitions, NewTopic
+
+from harness.process import ROOT
+from harness.waiting import PATIENCE_SECONDS, wait_for
+
+Value = dict[str, Any] | bytes | None
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [held.getsockname()[1] for held in sockets]
+
+
+class Broker:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.port, self.controller_port = free_ports(2)
+        self.address = f"127.0.0.1:{self.port}"
+
+    def _script(self, command: str) -> None:
+        ports = ["--port", str(self.port), "--controller-port", str(self.controller_port)]
+        script = ROOT / "scripts" / "kafka"
+        subprocess.run([script, command, "--dir", self.directory, *ports], check=True)
+
+    def start(self) -> None:
+        self._script("start")
+
+    def stop(self) -> None:
+        self._script("stop")
+
+    def settings(self) -> dict[str, Any]:
+        return {"bootstrap.servers": self.address, "log_level": 2}
+
+    def producer(self, transactional: bool = False) -> Producer:
+        settings = self.settings() | {"enable.idempotence": True, "retry.backoff.max.ms": 100}
+        if not transactional:
+            return Producer(settings)
+        producer = Producer(settings | {"transactional.id": uuid.uuid4().hex})
+        producer.init_transactions(PATIENCE_SECONDS)
+        return producer
+
+    def topic(self, partitions: int = 1, name: str | None = None) -> "Topic":
+        topic = Topic(self, name or f"topic-{uuid.uuid4().hex[:8]}", partitions)
+        admin = AdminClient(self.settings())
+        admin.create_topics([NewTopic(topic.name, partitions, 1)])[topic.name].result()
+        topic.wait_until_ready()
+        return topic
+
+
+@dataclass
+class Topic:
+    broker: Broker
+    name: str
+    partitions: int
+
+    def wait_until_ready(self) -> None:
+        admin = AdminClient(self.broker.settings())
+
+        def led_partitions() -> int:
+            found = admin.list_topics(timeout=PATIENCE_SECONDS).topics.get(self.name)
+            return sum(part.leader >= 0 for part in found.partitions.values()) if found else 0
+
+        wait_for(led_partitions, lambda count: count == self.partitions)
+
+    def grow(self, partitions: int) -> None:
+        admin = AdminClient(self.broker.settings())
+        admin.create_partitions([NewPartitions(self.name, partitions)])[self.name].result()
+        self.partitions = partitions
+        self.wait_until_ready()
+
+    def options(self, *more: str, start: str | None = "earliest", json: bool = True) -> str:
+        """The WITH clause of a table on this topic."""
+        options = [
+            "connector = 'kafka'",
+            f"'kafka.bootstrap.servers' = '{self.broker.address}'",
+            f"topic = '{self.name}'",
+            *([f"startingOffsets = '{start}'"] if start else []),
+            *(["format = 'json'"] if json else []),
+            *more,
+        ]
+        return f"WITH ({', '.join(options)})"
+
+    def send(
+        self,
+        values: Iterable[Value],
+        partition: int = 0,
+        key: bytes | None = None,
+        producer: Producer | None = None,
+    ) -> None:
+        """Returns once the broker has every value."""
+        sender = self.broker.producer() if producer is None else producer
+        errors: list[KafkaError | None] = []
+        for value in values:
+            sender.produce(
+                self.name,
+                json.dumps(value).encode() if isinstance(value, dict) else value,
+                key=key,
+                partition=partition,
+                on_delivery=lambda error, _: errors.append(error),
+            )
+        assert sender.flush(PATIENCE_SECONDS) == 0
+        assert not any(errors)
+
+    def reader(self) -> "Reader":
+        return Reader(self)
+
+    def messages(self) -> list[Message]:
+        with closing(self.reader()) as reader:
+            return reader.to_end()
+
+    def records(self) -> list[dict[str, Any]]:
+        return [json.loads(message.value() or b"") for message in self.messages()]
+
+
+class Reader:
+    """A `read_committed` consumer of a whole topic."""
+
+    def __init__(self, topic: Topic) -> None:
+        self.partitions = topic.partitions
+        self.consumer = Consumer(
+            topic.broker.settings()
+            | {
+                "group.id": "unused",
+                "enable.auto.commit": False,
+                "enable.partition.eof": True,
+                "isolation.level": "read_committed",
+                "fetch.wait.max.ms": 20,
+            }
+        )
+        self.consumer.assign(
+            [TopicPartition(topic.name, n, OFFSET_BEGINNING) for n in range(topic.partitions)]
+        )
+
+    def close(self) -> None:
+        self.consumer.close()
+
+    def available(self) -> list[Message]:
+        """What has arrived since the last call."""
+        return [message for message in self.consumer.consume(100_000, 0) if not message.error()]
+
+    def to_end(self) -> list[Message]:
+        messages = []
+        ended: set[int | None] = set()
+        while len(ended) < self.partitions:
+            message = self.consumer.poll(PATIENCE_SECONDS)
+            assert message is not None, "the broker did not answer"
+            if (error := message.error()) is None:
+                messages.append(message)
+            else:
+                assert error.code() == KafkaError._PARTITION_EOF, error
+                ended.add(message.partition())
+        return messages

@@ -1,0 +1,75 @@
+"""Every file in sql-examples/ runs and gives the rows that its comments promise."""
+
+import signal
+from pathlib import Path
+from typing import Any
+
+from harness.kafka import Broker, Topic
+from harness.process import ROOT, Background, json_output, rillway
+
+EXAMPLES = ROOT / "sql-examples"
+
+
+def summarize(rows: list[dict[str, Any]]) -> list[str]:
+    """Sorted rows as text, with only the time of day of each timestamp."""
+
+    def text(value: object) -> str:
+        return str(value)[11:19] if str(value).startswith("2026-01-01") else str(value)
+
+    return sorted(" ".join(map(text, row.values())) for row in rows)
+
+
+def run_example(name: str, folder: Path) -> list[str]:
+    return summarize(json_output(rillway("run", EXAMPLES / name, "--format", "json", cwd=folder)))
+
+
+def test_every_example_has_a_test() -> None:
+    source = Path(__file__).read_text()
+    assert [path.name for path in EXAMPLES.iterdir() if f'"{path.name}"' not in source] == []
+
+
+def test_sliding_counts(tmp_path: Path) -> None:
+    assert run_example("sliding_counts.sql", tmp_path) == [
+        "11:55:00 12:05:00 cat 1",
+        "11:55:00 12:05:00 dog 3",
+        "12:00:00 12:10:00 cat 2",
+        "12:00:00 12:10:00 dog 3",
+        "12:00:00 12:10:00 owl 1",
+        "12:05:00 12:15:00 cat 1",
+        "12:05:00 12:15:00 dog 1",
+        "12:05:00 12:15:00 owl 2",
+    ]
+
+
+def test_first_command_prints_a_table_and_leaves_nothing_behind(tmp_path: Path) -> None:
+    result = rillway("run", EXAMPLES / "sliding_counts.sql", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "mentions" in result.stdout
+    assert result.stdout.count("owl") == 2
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_user_sessions(tmp_path: Path) -> None:
+    assert run_example("user_sessions.sql", tmp_path) == [
+        "ada 09:00:00 09:13:00 3 3",
+        "ben 09:01:00 09:06:00 1 1",
+        "ben 09:10:00 09:17:00 2 1",
+    ]
+
+
+def test_readings(tmp_path: Path, kafka: Broker) -> None:
+    for name in ("readings_feed.sql", "readings.sql"):
+        text = (EXAMPLES / name).read_text()
+        (tmp_path / name).write_text(text.replace("127.0.0.1:9092", kafka.address))
+    fed = rillway("run", "readings_feed.sql", cwd=tmp_path)
+    assert fed.returncode == 0, fed.stderr
+
+    for stop in (signal.SIGINT, signal.SIGKILL, signal.SIGINT):
+        with Background("run", "readings.sql", "--data-dir", "data", cwd=tmp_path) as running:
+            running.wait_for_output(r"10:00:10.*pump")
+            assert running.stop(stop) == (0 if stop == signal.SIGINT else -signal.SIGKILL)
+        assert summarize(Topic(kafka, "alerts", partitions=1).records()) == [
+            "10:00:05 pump 7",
+            "10:00:05 valve 5",
+            "10:00:10 pump 3",
+        ]
