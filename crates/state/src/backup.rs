@@ -1,0 +1,102 @@
+//! A backup is the journal's entries in one file, which needs no sled to read, and the segment files.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::directory::{self, Kind, Purpose, SEGMENTS, SLED, WITNESS};
+use crate::error::{IoContext, Result, StateError};
+use crate::journal::{Entries, Journal, SledLedger};
+use crate::manifest;
+use crate::run::{Run, Segments};
+use crate::store::Shared;
+
+const EXPORT: &str = "export";
+
+pub(crate) fn write(store: &Shared, dir: &Path) -> Result<()> {
+    store.ensure_open()?;
+    let _pause = store.segments.pause_removals();
+    let entries = store.journal.entries().clone();
+    copy(&store.dir, &entries, dir, Kind::Backup, || {
+        let pairs: Vec<(&[u8], &[u8])> = entries.iter().map(|(k, v)| (&k[..], &v[..])).collect();
+        let mut bytes = Vec::from(manifest::encode(&pairs));
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        directory::write_synced(&dir.join(EXPORT), &bytes)
+    })
+}
+
+/// Makes a data directory at `dir`, which must be new or empty, from a backup.
+pub fn restore(backup: &Path, dir: &Path) -> Result<()> {
+    if directory::kind(backup)? != Some(Kind::Backup) {
+        let problem = "is not a complete rillway backup. Name a directory that BACKUP TO wrote.";
+        return Err(StateError::wrong_directory(backup, problem));
+    }
+    let entries = read_export(backup)?;
+    copy(backup, &entries, dir, Kind::Data, || {
+        let journal = Journal::start(dir, Box::new(SledLedger::open(dir)?.0), Entries::new())?;
+        let edits = entries
+            .iter()
+            .map(|(key, value)| (key.clone(), Some(value.clone())));
+        let outcome = journal.commit(edits.collect());
+        journal.close();
+        outcome
+    })
+}
+
+pub(crate) fn read_export(backup: &Path) -> Result<Entries> {
+    let path = backup.join(EXPORT);
+    let bytes = fs::read(&path).context("read", &path)?;
+    let (body, _) = (bytes.split_last_chunk())
+        .filter(|(body, checksum)| crc32fast::hash(body).to_le_bytes() == **checksum)
+        .ok_or_else(|| StateError::corrupt(path.display(), "it fails its checksum"))?;
+    let pairs: Vec<(&[u8], &[u8])> =
+        postcard::from_bytes(body).map_err(|error| StateError::corrupt(path.display(), error))?;
+    Ok(pairs
+        .into_iter()
+        .map(|(key, value)| (key.to_vec(), Bytes::copy_from_slice(value)))
+        .collect())
+}
+
+/// Fills the empty directory `to`. Its marker comes last, so a partial copy never passes for whole.
+fn copy(
+    from: &Path,
+    entries: &Entries,
+    to: &Path,
+    kind: Kind,
+    write_entries: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let _lock = directory::claim_empty(to)?;
+    let outcome = copy_runs(from, entries, to)
+        .and_then(|()| write_entries())
+        .and_then(|()| directory::mark(to, kind));
+    if outcome.is_err() {
+        // The directory was empty, so these are ours, and they would stand in the way of a retry.
+        for name in [SEGMENTS, SLED, EXPORT, WITNESS] {
+            let path = to.join(name);
+            let _ = fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path));
+        }
+    }
+    outcome
+}
+
+fn copy_runs(from: &Path, entries: &Entries, to: &Path) -> Result<()> {
+    let [source, target] = [from, to].map(|dir| Arc::new(Segments::new(dir, 0, 0, true)));
+    let manifests = manifest::manifests(entries)?;
+    directory::ensure_space(
+        to,
+        manifests.iter().map(|m| m.run.bytes).sum(),
+        Purpose::Data,
+    )?;
+    directory::create(&target.dir)?;
+    for manifest in &manifests {
+        Run::open(&source, manifest, entries).verify()?;
+        if !manifest.run.is_chunk {
+            let path = target.path(manifest.run.id);
+            fs::copy(source.path(manifest.run.id), &path).context("write", &path)?;
+            directory::sync(&path)?;
+        }
+    }
+    directory::sync(&target.dir)
+}

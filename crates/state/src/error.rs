@@ -1,0 +1,103 @@
+//! What can go wrong with stored state, split by what the caller can do about it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rillway_keyed::BackingError;
+
+use crate::FORMAT_VERSION;
+
+pub(crate) type Result<T> = std::result::Result<T, StateError>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StateError {
+    #[error(
+        "the data directory {0} is in use by another rillway process. Stop that process, or use another --data-dir."
+    )]
+    InUse(PathBuf),
+
+    #[error(
+        "{dir} has storage format {found}, and this rillway reads format {FORMAT_VERSION}. Nothing was changed. Use a newer rillway."
+    )]
+    NewerFormat { dir: PathBuf, found: u32 },
+
+    /// The directory is not the kind that the operation needs.
+    #[error("{dir} {problem}")]
+    WrongDirectory { dir: PathBuf, problem: String },
+
+    #[error(
+        "{object} is damaged: {cause}. `rillway check` lists the damage; restore a backup, or drop what it names."
+    )]
+    Corrupt { object: String, cause: String },
+
+    /// Nothing was committed, and the same call works once there is space.
+    #[error("the disk that holds {0} is full. Free some space, and writing goes on.")]
+    DiskFull(PathBuf),
+
+    /// Nothing was committed.
+    #[error("cannot {action} {path}: {cause}")]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        cause: String,
+    },
+
+    /// A commit failed halfway. Whether it took effect shows after a restart; no other will.
+    #[error(
+        "a commit failed, so the store takes no more writes: {0}. Fix the disk and restart rillway."
+    )]
+    Halted(String),
+
+    #[error("the store is closed")]
+    Closed,
+
+    /// The handle's table or log was dropped, or its table was opened again.
+    #[error("{0} has been dropped or reopened")]
+    Stale(String),
+
+    /// The caller broke a rule of the API.
+    #[error("{0}")]
+    Misuse(String),
+}
+
+impl StateError {
+    pub(crate) fn corrupt(object: impl ToString, cause: impl ToString) -> Self {
+        Self::Corrupt {
+            object: object.to_string(),
+            cause: cause.to_string(),
+        }
+    }
+
+    pub(crate) fn wrong_directory(dir: &Path, problem: impl Into<String>) -> Self {
+        Self::WrongDirectory {
+            dir: dir.to_owned(),
+            problem: problem.into(),
+        }
+    }
+}
+
+impl From<StateError> for BackingError {
+    fn from(error: StateError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// Names the file in an I/O error.
+pub(crate) trait IoContext<T> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|error| match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                StateError::DiskFull(path.to_owned())
+            }
+            _ => StateError::Io {
+                action,
+                path: path.to_owned(),
+                cause: error.to_string(),
+            },
+        })
+    }
+}

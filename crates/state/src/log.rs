@@ -1,0 +1,161 @@
+//! A log of numbered entries, kept as runs whose key is the number and whose due time is when it was written.
+
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use rillway_keyed::Change;
+
+use crate::error::{Result, StateError};
+use crate::run::{Access, Cursor, Run, RunWriter, Segments};
+use crate::shelf::{Listed, Listing, Shelf};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogEntry {
+    pub number: u64,
+    /// Microseconds since 1970. It never falls from one entry to the next.
+    pub written_at: i64,
+    pub payload: Bytes,
+}
+
+/// Numbers rise but may have gaps. Entries show once their commit returns.
+#[derive(Clone)]
+pub struct Log {
+    pub(crate) shelf: Arc<Shelf>,
+}
+
+impl Log {
+    /// The oldest entry that is not trimmed.
+    pub fn first(&self) -> Option<u64> {
+        let listing = self.shelf.listing();
+        let Listed { slot, run } = listing.runs.first()?;
+        let Some(from) = listing.trimmed.filter(|n| *n >= slot.first).map(|n| n + 1) else {
+            return Some(slot.first);
+        };
+        // If the run is damaged, reading from this lower bound reports it.
+        let cursor = Cursor::new(run, &from.to_be_bytes(), Access::Cached).ok();
+        Some(
+            cursor
+                .and_then(|c| c.current().map(|entry| number(entry.key)))
+                .unwrap_or(from),
+        )
+    }
+
+    /// The newest entry, unless all are trimmed.
+    pub fn last(&self) -> Option<u64> {
+        self.shelf
+            .listing()
+            .runs
+            .last()
+            .map(|listed| listed.slot.last)
+    }
+
+    /// A reader that has not got this far has missed entries, or a gap in the numbers.
+    pub fn trimmed_through(&self) -> Option<u64> {
+        self.shelf.listing().trimmed
+    }
+
+    /// The entries numbered above `after`: at least one if any, and more while they fit `max_bytes`.
+    pub fn read(&self, after: u64, max_bytes: usize) -> Result<Vec<LogEntry>> {
+        let listing = self.shelf.listing();
+        let mut entries = Vec::new();
+        let Some(from) = after.max(listing.trimmed.unwrap_or(0)).checked_add(1) else {
+            return Ok(entries);
+        };
+        let mut bytes = 0;
+        let skipped = listing
+            .runs
+            .partition_point(|listed| listed.slot.last < from);
+        for Listed { slot, run } in &listing.runs[skipped..] {
+            // Spares reading a large entry only to leave it out.
+            if slot.first == slot.last
+                && !entries.is_empty()
+                && bytes + run.info.bytes as usize / 2 > max_bytes.max(4096)
+            {
+                break;
+            }
+            let mut cursor = Cursor::new(run, &from.to_be_bytes(), Access::Once)?;
+            while let Some(entry) = cursor.current() {
+                let payload = entry.value.unwrap_or_default();
+                bytes += payload.len();
+                if bytes > max_bytes && !entries.is_empty() {
+                    return Ok(entries);
+                }
+                entries.push(LogEntry {
+                    number: number(entry.key),
+                    written_at: entry.due,
+                    payload: cursor.share(payload),
+                });
+                cursor.advance()?;
+            }
+        }
+        Ok(entries)
+    }
+
+    /// The newest entry that was written before `time` and is not trimmed.
+    pub fn last_written_before(&self, time: i64) -> Option<u64> {
+        let listing = self.shelf.listing();
+        let runs = &listing.runs;
+        let (wholly, rest) = runs.split_at(runs.partition_point(|l| l.run.info.due.max < time));
+        let mut last = wholly.last().map(|listed| listed.slot.last);
+        if let Some(partly) = rest.first() {
+            // If the run is damaged the answer is too low, so that less is trimmed.
+            let mut note = |key: &[u8]| last = last.max(Some(number(key)));
+            let _ = partly.run.due(i64::MIN, time.saturating_sub(1), &mut note);
+        }
+        last.filter(|_| last > listing.trimmed)
+    }
+
+    /// The stored size. Trimmed entries count until the rest of their run is trimmed too.
+    pub fn bytes(&self) -> u64 {
+        self.shelf.listing().bytes()
+    }
+}
+
+fn number(key: &[u8]) -> u64 {
+    key.first_chunk().map_or(0, |key| u64::from_be_bytes(*key))
+}
+
+/// Writes `entries` as a run that can follow those of `shelf`.
+pub(crate) fn write_run(
+    segments: &Arc<Segments>,
+    shelf: &Shelf,
+    entries: &[(u64, Vec<u8>)],
+) -> Result<Arc<Run>> {
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |age| age.as_micros() as i64);
+    let due = shelf
+        .listing()
+        .runs
+        .last()
+        .map_or(now, |listed| listed.run.info.due.max.max(now));
+    let mut writer = RunWriter::new(segments, shelf.owner);
+    for (number, payload) in entries {
+        writer.push(Change {
+            key: &number.to_be_bytes(),
+            value: Some(payload),
+            due,
+        })?;
+    }
+    writer.finish()
+}
+
+/// Checks that `entries` may follow `listing`. Numbers start at 1, since a read starts after one.
+pub(crate) fn check_numbers(
+    shelf: &Shelf,
+    listing: &Listing,
+    entries: &[(u64, Vec<u8>)],
+) -> Result<()> {
+    let mut last = listing.last_number().unwrap_or(0);
+    for (number, _) in entries {
+        if *number <= last {
+            let owner = shelf.owner;
+            return Err(StateError::Misuse(format!(
+                "{owner}: entry {number} cannot follow {last}"
+            )));
+        }
+        last = *number;
+    }
+    Ok(())
+}

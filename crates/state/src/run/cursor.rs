@@ -1,0 +1,137 @@
+//! Reads runs in key order, alone or merged.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rillway_keyed::Change;
+
+use super::Run;
+use super::block::BlockCursor;
+use super::reader::{Access, Reader};
+use crate::error::Result;
+
+pub(crate) struct Cursor {
+    reader: Reader,
+    next_piece: usize,
+    /// At the block after the current one.
+    index: BlockCursor,
+    block: BlockCursor,
+}
+
+impl Cursor {
+    /// Starts at the first key that is at least `from`.
+    pub(crate) fn new(run: &Arc<Run>, from: &[u8], access: Access) -> Result<Self> {
+        let reader = Reader::new(run, access);
+        let mut cursor = Self {
+            next_piece: reader
+                .pieces()?
+                .partition_point(|piece| &piece.last_key[..] < from),
+            reader,
+            index: BlockCursor::default(),
+            block: BlockCursor::default(),
+        };
+        cursor.fill(from)?;
+        Ok(cursor)
+    }
+
+    #[inline]
+    pub(crate) fn current(&self) -> Option<Change<'_>> {
+        self.block.current()
+    }
+
+    /// Part of the current entry, without a copy.
+    pub(crate) fn share(&self, part: &[u8]) -> Bytes {
+        self.block.share(part)
+    }
+
+    pub(crate) fn advance(&mut self) -> Result<()> {
+        self.block.advance();
+        self.fill(&[])
+    }
+
+    fn fill(&mut self, from: &[u8]) -> Result<()> {
+        while self.block.current().is_none() {
+            if let Some(block) = self.reader.block(&self.index, from)? {
+                self.block = block;
+                self.index.advance();
+            } else if let Some(piece) = self.reader.pieces()?.get(self.next_piece) {
+                self.index = BlockCursor::new(self.reader.index_part(piece.key_index)?, from);
+                self.next_piece += 1;
+            } else {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The newest entry of each key in several runs, tombstones included.
+pub(crate) struct Merge {
+    /// Oldest first.
+    cursors: Vec<Cursor>,
+    /// The cursors that have an entry. The last has the least key and, among equals, is the newest.
+    order: Vec<usize>,
+}
+
+impl Merge {
+    /// `runs` are oldest first.
+    pub(crate) fn new<'a>(
+        runs: impl IntoIterator<Item = &'a Arc<Run>>,
+        from: &[u8],
+    ) -> Result<Self> {
+        let cursors = runs
+            .into_iter()
+            .map(|run| Cursor::new(run, from, Access::Once));
+        let mut merge = Self {
+            cursors: cursors.collect::<Result<_>>()?,
+            order: Vec::new(),
+        };
+        (0..merge.cursors.len()).for_each(|cursor| merge.enqueue(cursor));
+        Ok(merge)
+    }
+
+    #[inline]
+    pub(crate) fn cursor(&self) -> Option<&Cursor> {
+        self.order.last().map(|first| &self.cursors[*first])
+    }
+
+    #[inline]
+    pub(crate) fn current(&self) -> Option<Change<'_>> {
+        self.cursor()?.current()
+    }
+
+    pub(crate) fn advance(&mut self) -> Result<()> {
+        let Some(newest) = self.order.pop() else {
+            return Ok(());
+        };
+        while let Some(&older) = self.order.last()
+            && self.key(older) == self.key(newest)
+        {
+            self.order.pop();
+            self.cursors[older].advance()?;
+            self.enqueue(older);
+        }
+        self.cursors[newest].advance()?;
+        self.enqueue(newest);
+        Ok(())
+    }
+
+    #[inline]
+    fn key(&self, cursor: usize) -> Option<&[u8]> {
+        self.cursors[cursor].current().map(|entry| entry.key)
+    }
+
+    fn enqueue(&mut self, cursor: usize) {
+        let key @ Some(_) = self.key(cursor) else {
+            return;
+        };
+        let comes_later =
+            |other: &usize| self.key(*other).cmp(&key).then(cursor.cmp(other)).is_gt();
+        // One run often supplies many keys in a row.
+        let place = match self.order.last().is_none_or(comes_later) {
+            true => self.order.len(),
+            false => self.order.partition_point(comes_later),
+        };
+        self.order.insert(place, cursor);
+    }
+}
