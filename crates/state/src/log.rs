@@ -55,7 +55,7 @@ impl Log {
         self.shelf.listing().trimmed
     }
 
-    /// The entries numbered above `after`: at least one if any, and more while they fit `max_bytes`.
+    /// The entries numbered above `after`: at least one if any, and more up to about `max_bytes`.
     pub fn read(&self, after: u64, max_bytes: usize) -> Result<Vec<LogEntry>> {
         let listing = self.shelf.listing();
         let mut entries = Vec::new();
@@ -68,10 +68,8 @@ impl Log {
             .partition_point(|listed| listed.slot.last < from);
         for Listed { slot, run } in &listing.runs[skipped..] {
             // Spares reading a large entry only to leave it out.
-            if slot.first == slot.last
-                && !entries.is_empty()
-                && bytes + run.info.bytes as usize / 2 > max_bytes.max(4096)
-            {
+            let too_large = slot.first == slot.last && bytes + run.info.bytes as usize > max_bytes;
+            if too_large && !entries.is_empty() {
                 break;
             }
             let mut cursor = Cursor::new(run, &from.to_be_bytes(), Access::Once)?;

@@ -136,7 +136,7 @@ fn guarded(write: impl FnOnce() -> std::io::Result<()>) -> Result<()> {
     }
 }
 
-fn apply(entries: &mut Entries, edits: &Edits) {
+pub(crate) fn apply(entries: &mut Entries, edits: &Edits) {
     for (key, value) in edits {
         match value {
             Some(value) => entries.insert(key.clone(), value.clone()),
