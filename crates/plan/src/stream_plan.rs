@@ -7,6 +7,8 @@ use arrow::datatypes::SchemaRef;
 use rillway_operators::Blueprint;
 pub use rillway_sql::EmitMode;
 
+use crate::OutputTime;
+
 /// An index into [`StreamPlan::nodes`].
 pub type NodeId = usize;
 
@@ -22,7 +24,11 @@ pub struct StreamPlan {
     pub mode: EmitMode,
     /// Whether the root's rows can carry retractions.
     pub retracts: bool,
+    /// Columns that tell the result's rows apart, where known. Empty means at most one row.
+    pub key: Option<Vec<usize>>,
     pub time: OutputTime,
+    /// For each node, whether its input can carry retractions.
+    pub(crate) reads_retractions: Vec<bool>,
 }
 
 #[derive(Clone)]
@@ -41,6 +47,8 @@ pub struct Scan {
     pub table: String,
     /// Indices into the table's stored and metadata columns. May be empty.
     pub projection: Vec<usize>,
+    /// The projected columns, all nullable.
+    pub schema: SchemaRef,
     /// From `FROM t WITH (…)`.
     pub options: Vec<(String, String)>,
     /// Read to its present end before the other scans start, as the table side of a join.
@@ -52,6 +60,20 @@ pub struct Scan {
     pub follows_when_idle: bool,
 }
 
-/// How a result's columns follow its query's watermark, for queries that read the result.
-#[derive(Clone, Debug, Default)]
-pub struct OutputTime {}
+impl Node {
+    pub fn inputs(&self) -> &[NodeId] {
+        match self {
+            Self::Scan(_) | Self::Values(_) => &[],
+            Self::Watermark { input, .. } => std::slice::from_ref(input),
+            Self::Operator { inputs, .. } => inputs,
+        }
+    }
+
+    pub(crate) fn inputs_mut(&mut self) -> &mut [NodeId] {
+        match self {
+            Self::Scan(_) | Self::Values(_) => &mut [],
+            Self::Watermark { input, .. } => std::slice::from_mut(input),
+            Self::Operator { inputs, .. } => inputs,
+        }
+    }
+}
