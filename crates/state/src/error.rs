@@ -26,7 +26,7 @@ pub enum StateError {
     WrongDirectory { dir: PathBuf, problem: String },
 
     #[error(
-        "{object} is damaged: {cause}. `rillway check` lists the damage; restore a backup, or drop what it names."
+        "{object} is damaged: {cause}. Restore a backup, or drop the query or table that uses it. `rillway check` lists all damage."
     )]
     Corrupt { object: String, cause: String },
 

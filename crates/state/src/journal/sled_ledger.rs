@@ -121,7 +121,13 @@ impl Ledger for SledLedger {
 fn load(path: &Path) -> Result<(Db, Entries, (u64, u64))> {
     let failed = |error: io::Error| match error.kind() {
         io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => {
-            Err(StateError::corrupt(path.display(), error))
+            // sled puts its own source locations before the cause.
+            let text = error.to_string();
+            let cause = text.rsplit(" -> ").next().unwrap_or_default();
+            Err(StateError::corrupt(
+                path.display(),
+                cause.trim_end_matches('.'),
+            ))
         }
         _ => Err(error).context("open", path),
     };
