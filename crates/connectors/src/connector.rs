@@ -1,12 +1,11 @@
 //! A table outside the server.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, SchemaRef};
 use chrono_tz::Tz;
 
-use crate::{Position, Result, Sink, SinkRequest, Source, SourceRequest};
+use crate::{PathPolicy, Position, Result, Sink, SinkRequest, Source, SourceRequest};
 
 /// A table's definition, without its computed columns and the options that the engine reads.
 pub struct TableSpec {
@@ -22,14 +21,6 @@ pub struct ColumnSpec {
     pub field: FieldRef,
     /// The key after `METADATA FROM`.
     pub metadata: Option<String>,
-}
-
-/// The files that SQL may reach.
-#[derive(Clone, Debug, Default)]
-pub struct PathPolicy {
-    /// `None` allows every path that is not denied.
-    pub allowed: Option<Vec<PathBuf>>,
-    pub denied: Vec<PathBuf>,
 }
 
 pub struct Opened {

@@ -14,3 +14,23 @@ pub enum ConnectorError {
 }
 
 pub type Result<T, E = ConnectorError> = std::result::Result<T, E>;
+
+impl ConnectorError {
+    pub(crate) fn not_writable(owner: &str, connector: &str) -> Self {
+        Self::Invalid(format!(
+            "{owner} cannot be written: the {connector} connector only reads"
+        ))
+    }
+
+    pub(crate) fn damaged_position(owner: &str) -> Self {
+        Self::Fatal(format!(
+            "{owner}: the stored position is not this connector's; replace the query WITH (reset = true)"
+        ))
+    }
+}
+
+impl From<arrow::error::ArrowError> for ConnectorError {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        Self::Fatal(error.to_string())
+    }
+}

@@ -1,12 +1,25 @@
 //! Sources and sinks, a folder each, behind two traits.
 
 mod connector;
+mod console;
 mod error;
+mod files;
+mod kafka;
+mod open;
+mod options;
+mod paths;
+mod rate;
+mod records;
 mod sink;
+mod socket;
 mod source;
+mod ticker;
 
-pub use connector::{ColumnSpec, Connector, Opened, PathPolicy, TableSpec, WriteTarget};
+pub use connector::{ColumnSpec, Connector, Opened, TableSpec, WriteTarget};
 pub use error::{ConnectorError, Result};
+pub use open::open;
+pub use options::{Options, redact};
+pub use paths::PathPolicy;
 pub use sink::{Encoded, Encoder, Marker, Payload, Sink, SinkRequest};
 pub use source::{
     Chunk, Decoded, Limit, Original, Partition, PartitionId, PartitionState, Position, Source,

@@ -64,11 +64,24 @@ pub trait Source: Send {
     /// Notes the present end of every partition, freshly listed.
     fn mark(&mut self) -> Result<()>;
 
+    /// Like `mark`, for a timed trigger: no further than the table's limit per trigger allows.
+    fn mark_trigger(&mut self) -> Result<()> {
+        self.mark()
+    }
+
     /// Whether everything before the last mark has been polled.
     fn reached_mark(&self) -> bool;
 
     /// The position after everything polled so far.
     fn position(&self) -> Position;
+
+    /// Told when a durable query has committed `position`, for those who watch its lag.
+    fn committed(&mut self, _position: &Position) {}
+
+    /// Whether a new source could carry on from `position`. Commits wait until it could.
+    fn is_resumable(&self) -> bool {
+        true
+    }
 
     /// Roughly how many records are unread, where the source knows.
     fn lag(&self) -> Option<u64>;

@@ -1,0 +1,237 @@
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Field, Int64Type};
+
+use super::*;
+use crate::{ColumnSpec, Limit, PathPolicy, TableSpec};
+
+fn table(path: &Path, extra: &[(&str, &str)]) -> Result<Arc<dyn Connector>> {
+    let options = [("connector", "files"), ("path", path.to_str().unwrap())];
+    let format = extra
+        .iter()
+        .all(|(key, _)| *key != "format")
+        .then_some(&("format", "json"));
+    let spec = TableSpec {
+        name: "t".into(),
+        columns: vec![ColumnSpec {
+            field: Field::new("n", DataType::Int64, false).into(),
+            metadata: None,
+        }],
+        primary_key: Vec::new(),
+        options: options
+            .iter()
+            .chain(extra)
+            .chain(format)
+            .map(|&(key, value)| (key.into(), value.into()))
+            .collect(),
+        timezone: chrono_tz::UTC,
+        paths: PathPolicy {
+            allowed: Some(vec![path.into()]),
+            denied: vec![path.join("data")],
+        },
+    };
+    Ok(crate::open(spec)?.connector)
+}
+
+fn source(table: &Arc<dyn Connector>, position: Position) -> Result<Box<dyn Source>> {
+    table.source(SourceRequest {
+        projection: vec![0],
+        position,
+        idle_timeout: Default::default(),
+        wake: Arc::new(|| ()),
+    })
+}
+
+/// The rows of one poll, and its malformed records.
+fn poll(source: &mut dyn Source, bytes: usize, stop_at_mark: bool) -> Result<Vec<String>> {
+    let mut seen = Vec::new();
+    for chunk in source.poll(&Limit {
+        bytes,
+        stop_at_mark,
+        paused: &[],
+    })? {
+        let decoded = chunk.decode()?;
+        seen.extend(
+            decoded
+                .batch
+                .column(0)
+                .as_primitive::<Int64Type>()
+                .values()
+                .iter()
+                .map(i64::to_string),
+        );
+        for (original, cause) in decoded.malformed {
+            seen.push(format!(
+                "{}: {cause}",
+                original.position.rsplit('/').next().unwrap()
+            ));
+        }
+    }
+    Ok(seen)
+}
+
+/// Reads all there is, with a new source for each poll.
+fn read_on(
+    table: &Arc<dyn Connector>,
+    position: &mut Position,
+    bytes: usize,
+) -> Result<Vec<String>> {
+    let mut seen = Vec::new();
+    loop {
+        let mut source = source(table, position.clone())?;
+        source.mark()?;
+        if source.reached_mark() {
+            return Ok(seen);
+        }
+        seen.extend(poll(&mut *source, bytes, true)?);
+        *position = source.position();
+    }
+}
+
+fn append(path: &Path, text: &str) {
+    let mut file = fs::File::options()
+        .append(true)
+        .create(true)
+        .open(path)
+        .unwrap();
+    file.write_all(text.as_bytes()).unwrap();
+}
+
+#[test]
+fn every_line_is_read_once_wherever_the_cuts_fall() {
+    let folder = tempfile::tempdir().unwrap();
+    append(
+        &folder.path().join("a.json"),
+        "\u{feff}{\"n\":1}\r\n\r\n{\"n\":2}\n  \n{\"n\":\"x\"}\n{}\n{\"N\":3}",
+    );
+    append(&folder.path().join("_SUCCESS"), "no");
+    append(&folder.path().join(".a.crc"), "no");
+    let table = table(folder.path(), &[]).unwrap();
+    for bytes in 1..60 {
+        let mut seen = read_on(&table, &mut Position::new(), bytes).unwrap();
+        seen.sort();
+        assert_eq!(
+            seen,
+            [
+                "1",
+                "2",
+                "3",
+                "a.json, line 5: column \"n\": expected a BIGINT, found \"x\"",
+                "a.json, line 6: column \"n\": the value is missing, but the column is NOT NULL"
+            ]
+        );
+    }
+}
+
+#[test]
+fn a_large_file_is_cut_into_chunks_that_know_their_lines() {
+    let folder = tempfile::tempdir().unwrap();
+    let padding = "x".repeat(1000);
+    let text: String = (0..2500)
+        .map(|n| format!("{{\"n\":{n},\"padding\":\"{padding}\"}}\n"))
+        .collect();
+    append(&folder.path().join("a.json"), &text);
+    let mut source = source(&table(folder.path(), &[]).unwrap(), Position::new()).unwrap();
+    let chunks = source
+        .poll(&Limit {
+            bytes: 8 << 20,
+            stop_at_mark: false,
+            paused: &[],
+        })
+        .unwrap();
+    let rows: Vec<_> = chunks
+        .iter()
+        .map(|chunk| chunk.decode().unwrap().batch.num_rows())
+        .collect();
+    assert_eq!((rows.len(), rows.iter().sum::<usize>()), (3, 2500));
+    let last = chunks[2]
+        .originals(&[rows[2] as u32 - 1])
+        .unwrap()
+        .remove(0);
+    assert!(
+        last.position.ends_with("a.json, line 2500"),
+        "{}",
+        last.position
+    );
+    assert_eq!(last.row.unwrap(), "{\"n\":2499}");
+    assert!(source.partitions().is_empty());
+}
+
+#[test]
+fn a_file_may_grow_but_not_change() {
+    let folder = tempfile::tempdir().unwrap();
+    let (table, file) = (
+        table(folder.path(), &[]).unwrap(),
+        folder.path().join("a.json"),
+    );
+    let mut position = Position::new();
+    append(&file, "{\"n\":1}");
+    assert_eq!(read_on(&table, &mut position, 100).unwrap(), ["1"]);
+    append(&file, "\n{\"n\":2}\n");
+    assert_eq!(read_on(&table, &mut position, 100).unwrap(), ["2"]);
+    fs::write(&file, "{\"n\":7}\n{\"n\":8}\n{\"n\":9}\n").unwrap();
+    let error = read_on(&table, &mut position, 100).unwrap_err();
+    assert!(
+        matches!(&error, ConnectorError::Fatal(cause) if cause.contains("changed after 16 bytes")),
+        "{error}"
+    );
+}
+
+#[test]
+fn each_trigger_takes_its_share_of_files() {
+    let folder = tempfile::tempdir().unwrap();
+    (1..=5).for_each(|n| {
+        append(
+            &folder.path().join(format!("{n}.json")),
+            &format!("{{\"n\":{n}}}\n"),
+        )
+    });
+    let mut source = source(
+        &table(folder.path(), &[("maxFilesPerTrigger", "2")]).unwrap(),
+        Position::new(),
+    )
+    .unwrap();
+    source.mark_trigger().unwrap();
+    assert_eq!(source.partitions().len(), 2);
+    assert_eq!(poll(&mut *source, 1000, true).unwrap(), ["1", "2"]);
+    assert!(source.reached_mark() && poll(&mut *source, 1000, true).unwrap().is_empty());
+    source.mark().unwrap();
+    assert_eq!(poll(&mut *source, 1000, true).unwrap(), ["3", "4"]);
+    assert!(!source.reached_mark());
+    assert_eq!(poll(&mut *source, 1000, true).unwrap(), ["5"]);
+}
+
+#[test]
+fn each_csv_file_has_its_own_header() {
+    let folder = tempfile::tempdir().unwrap();
+    append(&folder.path().join("a.csv"), "\n\nother,N\nx,1\ny,2\n");
+    append(&folder.path().join("b.csv"), "\u{feff}n\r\n3");
+    let table = table(folder.path(), &[("format", "csv"), ("header", "true")]).unwrap();
+    for bytes in 1..20 {
+        assert_eq!(
+            read_on(&table, &mut Position::new(), bytes).unwrap(),
+            ["1", "2", "3"]
+        );
+    }
+}
+
+#[test]
+fn links_do_not_lead_past_the_policy() {
+    let (folder, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    fs::create_dir(folder.path().join("data")).unwrap();
+    append(&folder.path().join("data/a.json"), "{\"n\":1}");
+    append(&outside.path().join("b.json"), "{\"n\":2}");
+    let table = table(folder.path(), &[("recursiveFileLookup", "true")]).unwrap();
+    assert!(
+        read_on(&table, &mut Position::new(), 100)
+            .unwrap()
+            .is_empty()
+    );
+    std::os::unix::fs::symlink(outside.path().join("b.json"), folder.path().join("b.json"))
+        .unwrap();
+    let error = read_on(&table, &mut Position::new(), 100).unwrap_err();
+    assert!(error.to_string().contains("--allow-path"), "{error}");
+}

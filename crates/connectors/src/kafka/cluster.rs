@@ -1,0 +1,178 @@
+//! Asks the brokers about topics and offsets.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use rdkafka::consumer::Consumer as _;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::KafkaTable;
+use super::client::{Consumer, REQUEST_TIMEOUT, serve_events};
+use super::native::{self, PartitionQueue, Topic};
+use crate::{ConnectorError, Result, Waker};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub struct TopicPartition {
+    pub topic: Arc<str>,
+    pub partition: i32,
+}
+
+impl Display for TopicPartition {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "topic {}, partition {}", self.topic, self.partition)
+    }
+}
+
+pub type Offsets = BTreeMap<TopicPartition, i64>;
+
+/// Overrides the table's own isolation level, to see the true end of a partition.
+pub const UNCOMMITTED: (&str, &str) = ("isolation.level", "read_uncommitted");
+
+/// A consumer with no group.
+#[derive(Clone)]
+pub struct Cluster {
+    table: Arc<KafkaTable>,
+    consumer: Arc<Consumer>,
+}
+
+impl Cluster {
+    pub fn new(
+        table: &Arc<KafkaTable>,
+        defaults: &[(&str, &str)],
+        fixed: &[(&str, &str)],
+    ) -> Result<Self> {
+        let own_defaults = [
+            // A fetch that waits on quiet partitions also delays the busy ones on that broker.
+            ("fetch.wait.max.ms", "25"),
+            ("fetch.queue.backoff.ms", "5"),
+            ("fetch.error.backoff.ms", "100"),
+        ];
+        let own_fixed = [
+            ("auto.offset.reset", "error"),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("enable.partition.eof", "true"),
+            ("allow.auto.create.topics", "false"),
+        ];
+        let consumer = table.client.create(
+            &[&own_defaults, defaults].concat(),
+            &[&own_fixed, fixed].concat(),
+        )?;
+        Ok(Self {
+            table: table.clone(),
+            consumer: Arc::new(consumer),
+        })
+    }
+
+    pub fn serve_events(&self) {
+        serve_events(&self.consumer);
+    }
+
+    pub fn unavailable(&self, cause: impl Display) -> ConnectorError {
+        self.serve_events();
+        self.table
+            .client
+            .unavailable(cause, self.consumer.context())
+    }
+
+    /// The names of all topics, and the number of brokers.
+    pub fn survey(&self) -> Result<(Vec<String>, usize)> {
+        let metadata = self
+            .consumer
+            .fetch_metadata(None, REQUEST_TIMEOUT)
+            .map_err(|error| self.unavailable(error))?;
+        Ok((
+            metadata
+                .topics()
+                .iter()
+                .map(|topic| topic.name().to_owned())
+                .collect(),
+            metadata.brokers().len(),
+        ))
+    }
+
+    /// Those of `names` that exist.
+    pub fn describe(&self, names: &[String]) -> Result<Vec<Topic>> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        native::describe_topics(&self.consumer, names, REQUEST_TIMEOUT)
+            .map_err(|cause| self.unavailable(cause))
+    }
+
+    pub fn earliest<'a>(
+        &self,
+        partitions: impl IntoIterator<Item = &'a TopicPartition>,
+    ) -> Result<Offsets> {
+        self.look_up(
+            partitions
+                .into_iter()
+                .map(|partition| (partition, Offset::Beginning)),
+        )
+    }
+
+    /// Where a consumer at this isolation level would stop now.
+    pub fn latest<'a>(
+        &self,
+        partitions: impl IntoIterator<Item = &'a TopicPartition>,
+    ) -> Result<Offsets> {
+        self.look_up(
+            partitions
+                .into_iter()
+                .map(|partition| (partition, Offset::End)),
+        )
+    }
+
+    /// The first offset at or after each time in milliseconds, where there is one.
+    pub fn at_times(&self, times: &Offsets) -> Result<Offsets> {
+        self.look_up(
+            times
+                .iter()
+                .map(|(partition, &millis)| (partition, Offset::Offset(millis))),
+        )
+    }
+
+    fn look_up<'a>(
+        &self,
+        wanted: impl Iterator<Item = (&'a TopicPartition, Offset)>,
+    ) -> Result<Offsets> {
+        let mut offsets = Offsets::new();
+        let request = partition_list(wanted);
+        if request.count() == 0 {
+            return Ok(offsets);
+        }
+        let answers = self.consumer.offsets_for_times(request, REQUEST_TIMEOUT);
+        for answer in answers.map_err(|error| self.unavailable(error))?.elements() {
+            let partition = TopicPartition {
+                topic: answer.topic().into(),
+                partition: answer.partition(),
+            };
+            answer
+                .error()
+                .map_err(|error| self.unavailable(format!("{partition}: {error}")))?;
+            if let Offset::Offset(offset) = answer.offset() {
+                offsets.insert(partition, offset);
+            }
+        }
+        Ok(offsets)
+    }
+
+    pub fn fetch(&self, from: &TopicPartition, offset: i64, wake: Waker) -> Result<PartitionQueue> {
+        PartitionQueue::start(&self.consumer, &from.topic, from.partition, offset, wake)
+            .map_err(|error| self.unavailable(format!("{from}: {error}")))
+    }
+}
+
+pub fn partition_list<'a>(
+    offsets: impl Iterator<Item = (&'a TopicPartition, Offset)>,
+) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in offsets {
+        // Only a negative offset is refused, and none is given.
+        let _ = list
+            .add_partition(&partition.topic, partition.partition)
+            .set_offset(offset);
+    }
+    list
+}

@@ -1,0 +1,104 @@
+//! The `kafka` source and sink.
+
+mod client;
+mod cluster;
+mod native;
+mod read;
+mod row;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+
+use crate::open::Definition;
+use crate::records::{Encoding, RowLayout};
+use crate::{
+    Connector, ConnectorError, Position, Result, Sink, SinkRequest, Source, SourceRequest,
+    WriteTarget,
+};
+use client::ClientSettings;
+use read::ReadSettings;
+use write::WriteSettings;
+
+pub fn open(definition: &mut Definition) -> Result<Arc<dyn Connector>> {
+    definition.take_needless(&[
+        "minPartitions",
+        "kafkaConsumer.pollTimeoutMs",
+        "fetchOffset.numRetries",
+        "fetchOffset.retryIntervalMs",
+        "groupIdPrefix",
+    ]);
+    let client = ClientSettings::take(definition)?;
+    let Definition { spec, options, .. } = definition;
+    let encoding = Encoding::take(options, spec.timezone, None)?;
+    let include_headers = options.take_bool("includeHeaders")?.unwrap_or(true);
+    let topic = options.take_with("topic", "a topic's name", topic_name)?;
+    let read = ReadSettings::take(options, topic.as_deref(), spec.timezone)?;
+    let layout = RowLayout::new(definition, encoding, &row::fields(include_headers))?;
+    let write = WriteSettings::take(definition, topic, &layout)?;
+    let is_keyed = !definition.spec.primary_key.is_empty();
+    Ok(Arc::new(Kafka(Arc::new(KafkaTable {
+        client,
+        layout,
+        read,
+        write,
+        is_keyed,
+    }))))
+}
+
+struct KafkaTable {
+    client: ClientSettings,
+    layout: Arc<RowLayout>,
+    read: ReadSettings,
+    write: WriteSettings,
+    is_keyed: bool,
+}
+
+impl KafkaTable {
+    fn invalid(&self, cause: impl std::fmt::Display) -> ConnectorError {
+        ConnectorError::Invalid(format!("{}: {cause}", self.layout.owner))
+    }
+
+    fn fatal(&self, cause: impl std::fmt::Display) -> ConnectorError {
+        ConnectorError::Fatal(format!("{}: {cause}", self.layout.owner))
+    }
+}
+
+fn is_topic_name(name: &str) -> bool {
+    (1..=249).contains(&name.len())
+        && !matches!(name, "." | "..")
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+fn topic_name(text: &str) -> Option<String> {
+    is_topic_name(text.trim()).then(|| text.trim().to_owned())
+}
+
+struct Kafka(Arc<KafkaTable>);
+
+impl Connector for Kafka {
+    fn schema(&self) -> SchemaRef {
+        self.0.layout.schema.clone()
+    }
+
+    fn write_target(&self) -> Result<WriteTarget> {
+        write::target(&self.0)
+    }
+
+    fn start_position(&self, bounded: bool) -> Result<Position> {
+        read::start_position(&self.0, bounded)
+    }
+
+    fn source(&self, request: SourceRequest) -> Result<Box<dyn Source>> {
+        Ok(Box::new(read::KafkaSource::open(self.0.clone(), request)?))
+    }
+
+    fn sink(&self, request: SinkRequest) -> Result<Box<dyn Sink>> {
+        Ok(Box::new(write::KafkaSink::open(self.0.clone(), request)?))
+    }
+}

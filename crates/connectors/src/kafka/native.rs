@@ -1,0 +1,312 @@
+//! The parts of librdkafka that the `rdkafka` crate does not wrap: batched reads of one partition,
+//! topic ids, and a flush that returns as soon as it can.
+
+use std::collections::VecDeque;
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::{NonNull, null, null_mut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::bindings::*;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::producer::{BaseProducer, Producer};
+
+use super::client::{Consumer, Context};
+use crate::Waker;
+
+const MESSAGES_PER_CALL: usize = 256;
+
+/// A librdkafka object with the function that frees it.
+struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
+
+// SAFETY: librdkafka's objects are not tied to a thread.
+unsafe impl<T> Send for Owned<T> {}
+
+impl<T> Owned<T> {
+    /// # Safety
+    /// `pointer` is null, or an object that nothing else frees and `destroy` does.
+    unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
+        NonNull::new(pointer).map(|pointer| Self(pointer, destroy))
+    }
+
+    fn as_ptr(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: promised to `new`.
+        unsafe { (self.1)(self.as_ptr()) }
+    }
+}
+
+/// # Safety
+/// `start` is null, or points to `length` items that last for `'a`.
+unsafe fn slice<'a, T>(start: *const T, length: usize) -> Option<&'a [T]> {
+    (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start, length) })
+}
+
+/// A record, the end of the partition, or an error.
+pub struct Fetched(Owned<rd_kafka_message_t>);
+
+impl Fetched {
+    fn raw(&self) -> &rd_kafka_message_t {
+        // SAFETY: the message lives until `self` is dropped.
+        unsafe { self.0.0.as_ref() }
+    }
+
+    pub fn error(&self) -> Option<RDKafkaErrorCode> {
+        (self.raw().err != rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR)
+            .then(|| self.raw().err.into())
+    }
+
+    pub fn offset(&self) -> i64 {
+        self.raw().offset
+    }
+
+    pub fn key(&self) -> Option<&[u8]> {
+        // SAFETY: the message owns its key.
+        unsafe { slice(self.raw().key.cast(), self.raw().key_len) }
+    }
+
+    /// An error's value is its description.
+    pub fn value(&self) -> Option<&[u8]> {
+        // SAFETY: the message owns its payload.
+        unsafe { slice(self.raw().payload.cast(), self.raw().len) }
+    }
+
+    /// Milliseconds, and whether the broker set them.
+    pub fn timestamp(&self) -> (i64, bool) {
+        let mut kind = rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_NOT_AVAILABLE;
+        // SAFETY: the message is alive.
+        let millis = unsafe { rd_kafka_message_timestamp(self.raw(), &mut kind) };
+        (
+            millis,
+            kind == rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME,
+        )
+    }
+
+    pub fn headers(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        let mut headers = null_mut();
+        // SAFETY: the message is alive, and leaves `headers` null if it has none.
+        unsafe { rd_kafka_message_headers(self.raw(), &mut headers) };
+        (0..).map_while(move |index| {
+            let (mut name, mut value, mut length) = (null(), null(), 0);
+            // SAFETY: the message owns its headers, and their names and values.
+            unsafe {
+                let found = !headers.is_null()
+                    && rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length)
+                        == rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
+                found.then(|| (CStr::from_ptr(name).to_bytes(), slice(value.cast(), length)))
+            }
+        })
+    }
+}
+
+/// One partition, which librdkafka's broker thread fetches into a bounded queue of its own.
+/// Not reading it is all that pausing takes.
+pub struct PartitionQueue {
+    // Dropped in this order: the client must outlive the rest.
+    taken: VecDeque<Fetched>,
+    queue: Owned<rd_kafka_queue_t>,
+    topic: Owned<rd_kafka_topic_t>,
+    partition: i32,
+    is_started: bool,
+    wake: Box<Waker>,
+    _consumer: Arc<Consumer>,
+}
+
+impl PartitionQueue {
+    /// `consumer` has no group. `wake` is called when the queue stops being empty.
+    pub fn start(
+        consumer: &Arc<Consumer>,
+        topic: &str,
+        partition: i32,
+        offset: i64,
+        wake: Waker,
+    ) -> Result<Self, RDKafkaErrorCode> {
+        unsafe extern "C" fn on_arrival(_: *mut rd_kafka_t, wake: *mut c_void) {
+            // SAFETY: `drop` turns this callback off before it frees the waker.
+            unsafe { (*wake.cast::<Waker>())() }
+        }
+        let name = CString::new(topic).map_err(|_| RDKafkaErrorCode::InvalidTopic)?;
+        let client = consumer.client().native_ptr();
+        // SAFETY: each handle is new, and is kept together with the client that it belongs to.
+        unsafe {
+            let topic = Owned::new(
+                rd_kafka_topic_new(client, name.as_ptr(), null_mut()),
+                rd_kafka_topic_destroy,
+            );
+            let queue = Owned::new(rd_kafka_queue_new(client), rd_kafka_queue_destroy);
+            let (topic, queue) = topic
+                .zip(queue)
+                .ok_or_else(|| RDKafkaErrorCode::from(rd_kafka_last_error()))?;
+            let mut this = Self {
+                taken: VecDeque::new(),
+                queue,
+                topic,
+                partition,
+                is_started: false,
+                wake: Box::new(wake),
+                _consumer: consumer.clone(),
+            };
+            rd_kafka_queue_cb_event_enable(
+                this.queue.as_ptr(),
+                Some(on_arrival),
+                (&raw const *this.wake).cast_mut().cast(),
+            );
+            if rd_kafka_consume_start_queue(
+                this.topic.as_ptr(),
+                partition,
+                offset,
+                this.queue.as_ptr(),
+            ) != 0
+            {
+                return Err(rd_kafka_last_error().into());
+            }
+            this.is_started = true;
+            Ok(this)
+        }
+    }
+
+    /// What comes next, if it has arrived.
+    pub fn peek(&mut self) -> Option<&Fetched> {
+        if self.taken.is_empty() {
+            let mut messages = [null_mut(); MESSAGES_PER_CALL];
+            // SAFETY: the call fills at most the array, with messages that are ours to free.
+            unsafe {
+                let count = rd_kafka_consume_batch_queue(
+                    self.queue.as_ptr(),
+                    0,
+                    messages.as_mut_ptr(),
+                    messages.len(),
+                );
+                let messages = messages[..count.max(0) as usize].iter();
+                self.taken.extend(
+                    messages
+                        .filter_map(|&message| Owned::new(message, rd_kafka_message_destroy))
+                        .map(Fetched),
+                );
+            }
+        }
+        self.taken.front()
+    }
+
+    pub fn advance(&mut self) {
+        self.taken.pop_front();
+    }
+
+    /// Whether `peek` last found something that is still there.
+    pub fn holds_more(&self) -> bool {
+        !self.taken.is_empty()
+    }
+}
+
+impl Drop for PartitionQueue {
+    fn drop(&mut self) {
+        // SAFETY: both handles are alive. The queue's lock keeps the first call from returning
+        // while the callback runs.
+        unsafe {
+            rd_kafka_queue_cb_event_enable(self.queue.as_ptr(), None, null_mut());
+            if self.is_started {
+                rd_kafka_consume_stop(self.topic.as_ptr(), self.partition);
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topic {
+    pub name: String,
+    /// Differs once the topic has been deleted and made again. Zero on old brokers.
+    pub id: (i64, i64),
+    pub partitions: i32,
+}
+
+/// Those of `names` that exist. An error is a description.
+pub fn describe_topics(
+    consumer: &Consumer,
+    names: &[String],
+    timeout: Duration,
+) -> Result<Vec<Topic>, String> {
+    let names: Vec<_> = names
+        .iter()
+        .filter_map(|name| CString::new(name.as_str()).ok())
+        .collect();
+    let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+    let (client, millis) = (consumer.client().native_ptr(), timeout.as_millis() as i32);
+    let failed = || "the request for topics got no answer".to_owned();
+    // SAFETY: each handle is new and freed once, and what the event owns is copied before that.
+    unsafe {
+        let topics = rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+        let topics = Owned::new(topics, rd_kafka_TopicCollection_destroy).ok_or_else(failed)?;
+        let options = rd_kafka_AdminOptions_new(
+            client,
+            rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
+        );
+        let options = Owned::new(options, rd_kafka_AdminOptions_destroy).ok_or_else(failed)?;
+        let mut message = [0; 256];
+        rd_kafka_AdminOptions_set_request_timeout(
+            options.as_ptr(),
+            millis,
+            message.as_mut_ptr(),
+            message.len(),
+        );
+        let queue =
+            Owned::new(rd_kafka_queue_new(client), rd_kafka_queue_destroy).ok_or_else(failed)?;
+        rd_kafka_DescribeTopics(client, topics.as_ptr(), options.as_ptr(), queue.as_ptr());
+        let event = Owned::new(
+            rd_kafka_queue_poll(queue.as_ptr(), 2 * millis),
+            rd_kafka_event_destroy,
+        )
+        .ok_or_else(failed)?;
+        match rd_kafka_event_error(event.as_ptr()).into() {
+            RDKafkaErrorCode::NoError => {}
+            RDKafkaErrorCode::OperationTimedOut => return Err("no broker answers".to_owned()),
+            other => return Err(other.to_string()),
+        }
+        let mut count = 0;
+        let result = rd_kafka_event_DescribeTopics_result(event.as_ptr());
+        let descriptions = rd_kafka_DescribeTopics_result_topics(result, &mut count);
+        let descriptions = slice(descriptions, count).unwrap_or_default();
+        descriptions
+            .iter()
+            .filter_map(|&description| topic(description).transpose())
+            .collect()
+    }
+}
+
+/// # Safety
+/// `description` belongs to an event that is alive.
+unsafe fn topic(description: *const rd_kafka_TopicDescription_t) -> Result<Option<Topic>, String> {
+    unsafe {
+        let name = CStr::from_ptr(rd_kafka_TopicDescription_name(description))
+            .to_string_lossy()
+            .into_owned();
+        match rd_kafka_error_code(rd_kafka_TopicDescription_error(description)).into() {
+            RDKafkaErrorCode::NoError => {}
+            RDKafkaErrorCode::UnknownTopicOrPartition => return Ok(None),
+            other => return Err(format!("topic '{name}': {other}")),
+        }
+        let mut partitions = 0;
+        rd_kafka_TopicDescription_partitions(description, &mut partitions);
+        let id = rd_kafka_TopicDescription_topic_id(description);
+        let id = (
+            rd_kafka_Uuid_most_significant_bits(id),
+            rd_kafka_Uuid_least_significant_bits(id),
+        );
+        Ok(Some(Topic {
+            name,
+            id,
+            partitions: partitions as i32,
+        }))
+    }
+}
+
+/// Sends without lingering, and waits until nothing is in flight or `timeout` has passed.
+pub fn flush(producer: &BaseProducer<Context>, timeout: Duration) {
+    // SAFETY: the client is alive for the length of the call.
+    unsafe { rd_kafka_flush(producer.client().native_ptr(), timeout.as_millis() as i32) };
+}

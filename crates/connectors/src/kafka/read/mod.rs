@@ -1,0 +1,116 @@
+//! Reading topics.
+//!
+//! librdkafka's threads fetch each partition into a bounded queue, a poll copies from those queues
+//! into chunks, and a monitor asks the leaders where the partitions end.
+
+mod bounds;
+mod group;
+mod messages;
+mod monitor;
+mod partition;
+mod source;
+mod subscription;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chrono_tz::Tz;
+
+use super::KafkaTable;
+use super::cluster::{Cluster, TopicPartition};
+use crate::{ConnectorError, Options, Position, Result};
+use bounds::Bound;
+pub use source::KafkaSource;
+use subscription::Subscription;
+
+pub struct ReadSettings {
+    subscription: Option<Subscription>,
+    start: Option<Bound>,
+    end: Option<Bound>,
+    /// A partition with nothing as recent as the starting time starts at its end, or is an error.
+    start_falls_back_to_latest: bool,
+    fail_on_data_loss: bool,
+    max_offsets_per_trigger: Option<u64>,
+}
+
+impl ReadSettings {
+    pub fn take(options: &mut Options, topic: Option<&str>, timezone: Tz) -> Result<Self> {
+        let strategies = [("error", false), ("latest", true)];
+        Ok(Self {
+            subscription: Subscription::take(options, topic)?,
+            start: Bound::take(options, "starting", timezone)?,
+            end: Bound::take(options, "ending", timezone)?,
+            start_falls_back_to_latest: options
+                .take_choice("startingOffsetsByTimestampStrategy", &strategies)?
+                .unwrap_or(false),
+            fail_on_data_loss: options.take_bool("failOnDataLoss")?.unwrap_or(true),
+            max_offsets_per_trigger: options.take_positive("maxOffsetsPerTrigger")?,
+        })
+    }
+}
+
+/// A position, stored as JSON.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Progress {
+    topic_ids: BTreeMap<String, (i64, i64)>,
+    /// The next offset to read.
+    offsets: Vec<(TopicPartition, i64)>,
+    /// Where a bounded read was told to stop.
+    ends: Option<Vec<(TopicPartition, i64)>>,
+}
+
+impl Progress {
+    fn decode(table: &KafkaTable, position: &[u8]) -> Result<Self> {
+        serde_json::from_slice(position)
+            .map_err(|_| ConnectorError::damaged_position(&table.layout.owner))
+    }
+
+    fn encode(&self) -> Position {
+        serde_json::to_vec(self).expect("every key is a string")
+    }
+}
+
+fn subscription(table: &KafkaTable) -> Result<&Subscription> {
+    if table.is_keyed {
+        return Err(table.invalid("a Kafka table with a PRIMARY KEY can only be written; read its topic through a table without one"));
+    }
+    let subscription = table.read.subscription.as_ref();
+    subscription.ok_or_else(|| {
+        table.invalid(
+            "reading needs one of the options subscribe, subscribePattern, assign and topic",
+        )
+    })
+}
+
+pub fn start_position(table: &Arc<KafkaTable>, bounded: bool) -> Result<Position> {
+    let (subscription, settings) = (subscription(table)?, &table.read);
+    if settings.end.is_some() && !bounded {
+        return Err(table.invalid("an ending offset or timestamp is for a bounded query; remove the option, or the EMIT clause"));
+    }
+    let cluster = Cluster::new(table, &[], &[])?;
+    let listing = subscription.list(&cluster)?;
+    subscription.check_exists(&listing, table, &cluster)?;
+    let default = if bounded {
+        Bound::Earliest
+    } else {
+        Bound::Latest
+    };
+    let resolve = |bound: &Bound, falls_back| {
+        bound
+            .resolve(&listing.partitions, falls_back, table, &cluster)
+            .map(Vec::from_iter)
+    };
+    let progress = Progress {
+        offsets: resolve(
+            settings.start.as_ref().unwrap_or(&default),
+            settings.start_falls_back_to_latest,
+        )?,
+        ends: settings
+            .end
+            .as_ref()
+            .map(|end| resolve(end, true))
+            .transpose()?,
+        topic_ids: listing.topic_ids,
+    };
+    Ok(progress.encode())
+}

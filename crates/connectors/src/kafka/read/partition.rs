@@ -1,0 +1,96 @@
+//! Reads one partition.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use rdkafka::error::RDKafkaErrorCode;
+
+use super::messages::Messages;
+use crate::PartitionId;
+use crate::kafka::cluster::TopicPartition;
+use crate::kafka::native::PartitionQueue;
+use crate::records::Records;
+
+pub struct PartitionReader {
+    pub id: PartitionId,
+    pub name: Arc<str>,
+    pub from: TopicPartition,
+    pub queue: PartitionQueue,
+    pub next: i64,
+    pub mark: i64,
+    /// Offsets that were lost, and are not yet counted in a chunk.
+    pub lost: u64,
+    /// Since when the brokers have not listed the partition.
+    pub missing_since: Option<Instant>,
+}
+
+/// How much one read may take.
+pub struct Allowance {
+    pub bytes: usize,
+    pub records: usize,
+    /// The first offset that is not to be read.
+    pub stop: i64,
+}
+
+pub enum Trouble {
+    /// The partition no longer has the next offset.
+    OffsetGone,
+    /// No retry will get past it.
+    Unreadable(String),
+    Outage(String),
+}
+
+impl PartitionReader {
+    pub fn read(
+        &mut self,
+        allowance: &Allowance,
+        with_headers: bool,
+    ) -> (Messages, Option<Trouble>) {
+        let mut messages = Messages::new(&self.from, std::mem::take(&mut self.lost));
+        while let Some(fetched) = self.queue.peek() {
+            match fetched.error() {
+                // Aborted records, transaction markers and compaction leave gaps before an offset.
+                None | Some(RDKafkaErrorCode::PartitionEOF)
+                    if fetched.offset() > allowance.stop =>
+                {
+                    self.next = self.next.max(allowance.stop);
+                    break;
+                }
+                Some(RDKafkaErrorCode::PartitionEOF) => self.next = self.next.max(fetched.offset()),
+                None if fetched.offset() == allowance.stop
+                    || messages.bytes() >= allowance.bytes
+                    || messages.count() >= allowance.records =>
+                {
+                    self.next = fetched.offset();
+                    break;
+                }
+                None => {
+                    messages.push(fetched, with_headers);
+                    self.next = fetched.offset() + 1;
+                }
+                Some(code) => {
+                    let trouble = classify(code, fetched.value().unwrap_or_default());
+                    if trouble.is_some() {
+                        return (messages, trouble);
+                    }
+                }
+            }
+            self.queue.advance();
+        }
+        (messages, None)
+    }
+}
+
+/// `None` for what librdkafka gets past by itself, or the monitor will find.
+fn classify(code: RDKafkaErrorCode, description: &[u8]) -> Option<Trouble> {
+    use RDKafkaErrorCode::*;
+    let description = String::from_utf8_lossy(description).into_owned();
+    match code {
+        AutoOffsetReset | OffsetOutOfRange | LogTruncation => Some(Trouble::OffsetGone),
+        UnknownTopic | UnknownPartition | UnknownTopicOrPartition | UnknownTopicId => None,
+        BadMessage | BadCompression | NotImplemented | InvalidMessage | MessageSizeTooLarge => {
+            Some(Trouble::Unreadable(description))
+        }
+        _ => Some(Trouble::Outage(description)),
+    }
+}

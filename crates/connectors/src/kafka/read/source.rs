@@ -1,0 +1,408 @@
+//! Shares each poll between the partitions, and follows them as they come and go.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::group::Group;
+use super::monitor::Monitor;
+use super::partition::{Allowance, PartitionReader, Trouble};
+use super::subscription::Listing;
+use super::{Progress, subscription};
+use crate::kafka::KafkaTable;
+use crate::kafka::cluster::{Cluster, Offsets, TopicPartition};
+use crate::records::{CHUNK_BYTES, RecordChunk, Records};
+use crate::{
+    Chunk, Limit, Partition, PartitionId, PartitionState, Position, Result, Source, SourceRequest,
+    Waker,
+};
+
+/// What all of a source's partitions together fetch ahead, if there are neither few nor many.
+const PREFETCH_KIB: usize = 32 << 10;
+
+/// A broker's list of topics can be behind for a moment.
+const MISSING_GRACE: Duration = Duration::from_secs(3);
+
+/// How long a mark waits for open transactions before it stops short of them.
+const TRANSACTION_GRACE: Duration = Duration::from_secs(2);
+
+pub struct KafkaSource {
+    table: Arc<KafkaTable>,
+    projection: Arc<[usize]>,
+    wake: Waker,
+    /// The first is served first, and they rotate.
+    readers: Vec<PartitionReader>,
+    next_id: PartitionId,
+    topic_ids: BTreeMap<String, (i64, i64)>,
+    ends: Option<Offsets>,
+    /// The listing that `readers` match.
+    listing: Option<Arc<Listing>>,
+    fetcher: Cluster,
+    monitor: Monitor,
+    group: Option<Group>,
+}
+
+impl KafkaSource {
+    pub fn open(table: Arc<KafkaTable>, request: SourceRequest) -> Result<Self> {
+        let mut progress = Progress::decode(&table, &request.position)?;
+        let subscription = subscription(&table)?;
+        progress
+            .offsets
+            .retain(|(partition, _)| subscription.includes(partition));
+        let kib = (PREFETCH_KIB / progress.offsets.len().max(1)).clamp(256, 8 << 10);
+        let (queue_kib, queue_records) = (kib.to_string(), (kib * 4).to_string());
+        let fetch_bytes = (kib << 10).min(CHUNK_BYTES).to_string();
+        let bounds = [
+            ("queued.max.messages.kbytes", queue_kib.as_str()),
+            ("queued.min.messages", &queue_records),
+            ("max.partition.fetch.bytes", &fetch_bytes),
+            ("fetch.max.bytes", "16777216"),
+        ];
+        let mut source = Self {
+            fetcher: Cluster::new(&table, &bounds, &[])?,
+            monitor: Monitor::new(&table, request.idle_timeout)?,
+            table,
+            projection: request.projection.into(),
+            wake: request.wake,
+            readers: Vec::new(),
+            next_id: 0,
+            topic_ids: progress.topic_ids,
+            ends: progress.ends.map(Offsets::from_iter),
+            listing: None,
+            group: None,
+        };
+        source.start_readers(progress.offsets, 0)?;
+        source.follow_listing()?;
+        source
+            .monitor
+            .keep_probing(source.fetcher.clone(), source.wake.clone())?;
+        Ok(source)
+    }
+
+    fn start_readers(
+        &mut self,
+        offsets: impl IntoIterator<Item = (TopicPartition, i64)>,
+        lost: u64,
+    ) -> Result<()> {
+        for (from, next) in offsets {
+            self.readers.push(PartitionReader {
+                id: self.next_id,
+                name: from.to_string().into(),
+                queue: self.fetcher.fetch(&from, next, self.wake.clone())?,
+                from,
+                next,
+                mark: 0,
+                lost,
+                missing_since: None,
+            });
+            self.next_id += 1;
+        }
+        Ok(())
+    }
+
+    /// Starts on new partitions, and deals with those that were deleted.
+    fn follow_listing(&mut self) -> Result<()> {
+        let listing = self.monitor.findings().listing.clone();
+        let is_settled = self
+            .readers
+            .iter()
+            .all(|reader| reader.missing_since.is_none());
+        if is_settled
+            && self
+                .listing
+                .as_ref()
+                .is_some_and(|known| Arc::ptr_eq(known, &listing))
+        {
+            return Ok(());
+        }
+        for mut reader in std::mem::take(&mut self.readers) {
+            let topic = &*reader.from.topic;
+            let ids = [&self.topic_ids, &listing.topic_ids]
+                .map(|ids| ids.get(topic).filter(|&&id| id != (0, 0)));
+            reader.missing_since = (!listing.partitions.contains(&reader.from))
+                .then(|| reader.missing_since.unwrap_or_else(Instant::now));
+            if matches!(ids, [Some(old), Some(new)] if old != new) {
+                self.accept_loss(&format!("topic {topic} was deleted and made again"))?;
+            } else if reader
+                .missing_since
+                .is_some_and(|since| since.elapsed() >= MISSING_GRACE)
+            {
+                self.accept_loss(&format!("{} no longer exists", reader.from))?;
+            } else {
+                self.readers.push(reader);
+            }
+        }
+        self.topic_ids.retain(|topic, _| {
+            self.readers
+                .iter()
+                .any(|reader| *reader.from.topic == **topic)
+        });
+        self.topic_ids.extend(listing.topic_ids.clone());
+        if self.ends.is_none() {
+            let mut new = listing.partitions.clone();
+            self.readers
+                .iter()
+                .for_each(|reader| _ = new.remove(&reader.from));
+            self.start_readers(self.monitor.cluster().earliest(&new)?, 0)?;
+        }
+        self.listing = Some(listing);
+        Ok(())
+    }
+
+    fn accept_loss(&self, what: &str) -> Result<()> {
+        if self.table.read.fail_on_data_loss {
+            return Err(self.table.fatal(format!(
+                "{what}, so records may be lost. To go on with what is there, set failOnDataLoss = 'false' on the table"
+            )));
+        }
+        tracing::warn!(
+            "{}: {what}; going on, since failOnDataLoss is false",
+            self.table.layout.owner
+        );
+        Ok(())
+    }
+
+    fn deal_with(&mut self, id: PartitionId, trouble: Trouble) -> Result<()> {
+        let Some(place) = self.readers.iter().position(|reader| reader.id == id) else {
+            return Ok(());
+        };
+        let PartitionReader {
+            from, next, mark, ..
+        } = self.readers.remove(place);
+        match trouble {
+            Trouble::Outage(cause) => Err(self.fetcher.unavailable(format!("{from}: {cause}"))),
+            Trouble::Unreadable(cause) => Err(self
+                .table
+                .fatal(format!("{from}, offset {next} cannot be read: {cause}"))),
+            Trouble::OffsetGone => {
+                let cluster = self.monitor.cluster();
+                let (earliest, latest) = (cluster.earliest([&from])?, cluster.latest([&from])?);
+                let (Some(&first), Some(&end)) = (earliest.get(&from), latest.get(&from)) else {
+                    return Err(cluster.unavailable(format!("{from} has no offsets")));
+                };
+                self.accept_loss(&format!("{from} was to be read from offset {next}, but now holds offsets {first} to {end}"))?;
+                let resume_at = if (first..=end).contains(&next) {
+                    next
+                } else {
+                    first
+                };
+                self.start_readers([(from, resume_at)], (first - next).max(0) as u64)?;
+                if let Some(restarted) = self.readers.last_mut() {
+                    (restarted.id, restarted.mark) = (id, mark.min(end));
+                }
+                (self.wake)();
+                Ok(())
+            }
+        }
+    }
+
+    /// The true ends, or the start of a transaction that stays open.
+    fn readable_ends(&self) -> Result<Offsets> {
+        let mut ends = self.monitor.mark()?;
+        let started = Instant::now();
+        loop {
+            let stable = self.fetcher.latest(ends.keys())?;
+            let mut held: Offsets = stable
+                .into_iter()
+                .filter(|(partition, offset)| *offset < ends[partition])
+                .collect();
+            if held.is_empty() || started.elapsed() >= TRANSACTION_GRACE {
+                ends.append(&mut held);
+                return Ok(ends);
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+/// The offset that a bounded read was told to stop at.
+fn told_end(ends: &Option<Offsets>, partition: &TopicPartition) -> i64 {
+    ends.as_ref()
+        .and_then(|ends| ends.get(partition).copied())
+        .unwrap_or(i64::MAX)
+}
+
+impl Source for KafkaSource {
+    fn poll(&mut self, limit: &Limit) -> Result<Vec<Arc<dyn Chunk>>> {
+        self.monitor.findings().check_outage()?;
+        self.follow_listing()?;
+        let layout = &self.table.layout;
+        let with_headers = layout.metadata_column("headers").is_some();
+        let paused: HashSet<_> = limit.paused.iter().collect();
+        let mut bytes = limit.bytes;
+        let mut records = self
+            .table
+            .read
+            .max_offsets_per_trigger
+            .map_or(usize::MAX, |most| most as usize);
+        let (mut chunks, mut troubles) = (Vec::new(), Vec::new());
+        let mut ready: Vec<_> = self
+            .readers
+            .iter_mut()
+            .filter(|reader| !paused.contains(&reader.id))
+            .collect();
+        while !ready.is_empty() && bytes > 0 && records > 0 {
+            let share = (
+                bytes
+                    .div_ceil(ready.len())
+                    .clamp(CHUNK_BYTES / 16, CHUNK_BYTES),
+                records.div_ceil(ready.len()),
+            );
+            ready.retain_mut(|reader| {
+                let stop = told_end(&self.ends, &reader.from).min(if limit.stop_at_mark {
+                    reader.mark
+                } else {
+                    i64::MAX
+                });
+                let allowance = Allowance {
+                    bytes: share.0.min(bytes),
+                    records: share.1.min(records),
+                    stop,
+                };
+                let (messages, trouble) = reader.read(&allowance, with_headers);
+                bytes = bytes.saturating_sub(messages.bytes());
+                records -= messages.count();
+                if !messages.is_empty() {
+                    chunks.push(RecordChunk::shared(
+                        layout,
+                        &self.projection,
+                        reader.id,
+                        messages,
+                    ));
+                }
+                let has_more = trouble.is_none() && reader.queue.holds_more() && reader.next < stop;
+                troubles.extend(trouble.map(|trouble| (reader.id, trouble)));
+                has_more
+            });
+        }
+        if !ready.is_empty() {
+            // A queue only wakes its reader when it was empty.
+            (self.wake)();
+        }
+        let served = chunks.len().min(self.readers.len());
+        self.readers.rotate_left(served);
+        troubles
+            .into_iter()
+            .try_for_each(|(id, trouble)| self.deal_with(id, trouble))?;
+        Ok(chunks)
+    }
+
+    fn partitions(&self) -> Vec<Partition> {
+        let findings = self.monitor.findings();
+        let partition = |reader: &PartitionReader| {
+            let is_idle =
+                !reader.queue.holds_more() && findings.is_idle_at(&reader.from, reader.next);
+            let state = if is_idle {
+                PartitionState::Idle
+            } else {
+                PartitionState::Active
+            };
+            Partition {
+                id: reader.id,
+                name: reader.name.clone(),
+                state,
+            }
+        };
+        self.readers.iter().map(partition).collect()
+    }
+
+    fn mark(&mut self) -> Result<()> {
+        let ends = self.readable_ends()?;
+        self.follow_listing()?;
+        for reader in &mut self.readers {
+            // A partition that is missing has no end, until it is back or given up.
+            let unlisted = if reader.missing_since.is_some() {
+                i64::MAX
+            } else {
+                0
+            };
+            reader.mark = ends
+                .get(&reader.from)
+                .copied()
+                .unwrap_or(unlisted)
+                .min(told_end(&self.ends, &reader.from));
+        }
+        // The fetcher would find this too, but only after the mark had counted as reached.
+        let past_end = |reader: &&PartitionReader| {
+            ends.contains_key(&reader.from)
+                && self
+                    .monitor
+                    .findings()
+                    .ends
+                    .get(&reader.from)
+                    .is_some_and(|end| reader.next > end.offset)
+        };
+        for id in self
+            .readers
+            .iter()
+            .filter(past_end)
+            .map(|reader| reader.id)
+            .collect::<Vec<_>>()
+        {
+            self.deal_with(id, Trouble::OffsetGone)?;
+        }
+        Ok(())
+    }
+
+    fn mark_trigger(&mut self) -> Result<()> {
+        self.mark()?;
+        let unread = |reader: &PartitionReader| (reader.mark - reader.next).max(0) as u128;
+        let total: u128 = self.readers.iter().map(unread).sum();
+        if let Some(most) = self
+            .table
+            .read
+            .max_offsets_per_trigger
+            .map(u128::from)
+            .filter(|&most| most < total)
+        {
+            for reader in self
+                .readers
+                .iter_mut()
+                .filter(|reader| reader.next < reader.mark)
+            {
+                reader.mark = reader.next + (unread(reader) * most / total).max(1) as i64;
+            }
+        }
+        Ok(())
+    }
+
+    fn reached_mark(&self) -> bool {
+        self.readers.iter().all(|reader| reader.next >= reader.mark)
+    }
+
+    fn position(&self) -> Position {
+        let mut offsets: Vec<_> = self
+            .readers
+            .iter()
+            .map(|reader| (reader.from.clone(), reader.next))
+            .collect();
+        offsets.sort_unstable();
+        Progress {
+            topic_ids: self.topic_ids.clone(),
+            offsets,
+            ends: self.ends.clone().map(Vec::from_iter),
+        }
+        .encode()
+    }
+
+    fn committed(&mut self, position: &Position) {
+        if self.group.is_none()
+            && let Some(name) = &self.table.client.group
+        {
+            self.group = Group::join(&self.table, name)
+                .inspect_err(|error| tracing::warn!("{error}"))
+                .ok();
+        }
+        if let Some(group) = &self.group {
+            group.committed(position);
+        }
+    }
+
+    fn lag(&self) -> Option<u64> {
+        let findings = self.monitor.findings();
+        let unread = |reader: &PartitionReader| {
+            Some((findings.ends.get(&reader.from)?.offset - reader.next).max(0) as u64)
+        };
+        self.readers.iter().map(unread).sum()
+    }
+}

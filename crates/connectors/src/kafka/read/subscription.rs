@@ -1,0 +1,132 @@
+//! Which partitions a table reads.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fancy_regex::Regex;
+
+use crate::kafka::cluster::{Cluster, TopicPartition};
+use crate::kafka::{KafkaTable, is_topic_name, topic_name};
+use crate::options::nearest;
+use crate::{Options, Result};
+
+pub enum Subscription {
+    Topics(BTreeSet<String>),
+    Pattern(Regex),
+    Assigned(BTreeMap<String, Vec<i32>>),
+}
+
+/// What a subscription matches at one moment.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Listing {
+    pub topic_ids: BTreeMap<String, (i64, i64)>,
+    pub partitions: BTreeSet<TopicPartition>,
+}
+
+impl Subscription {
+    /// `topic` is read if no other option says what to read.
+    pub fn take(options: &mut Options, topic: Option<&str>) -> Result<Option<Self>> {
+        let topics = options.take_with("subscribe", "topic names between commas", |names| {
+            names
+                .split(',')
+                .map(topic_name)
+                .collect::<Option<_>>()
+                .map(Self::Topics)
+        })?;
+        let pattern = options.take_with("subscribePattern", "a regular expression", |pattern| {
+            Regex::new(&format!("^(?:{pattern})$"))
+                .ok()
+                .map(Self::Pattern)
+        })?;
+        let assigned =
+            options.take_with("assign", r#"JSON such as {"topic": [0, 1]}"#, |json| {
+                let assigned: BTreeMap<String, Vec<i32>> = serde_json::from_str(json).ok()?;
+                (!assigned.is_empty() && assigned.keys().all(|name| is_topic_name(name)))
+                    .then_some(Self::Assigned(assigned))
+            })?;
+        let mut given = [topics, pattern, assigned].into_iter().flatten();
+        let chosen = given.next();
+        if given.next().is_some() {
+            return Err(options
+                .invalid("give only one of the options subscribe, subscribePattern and assign"));
+        }
+        Ok(chosen.or_else(|| Some(Self::Topics([topic?.to_owned()].into()))))
+    }
+
+    pub fn list(&self, cluster: &Cluster) -> Result<Listing> {
+        let names: Vec<_> = match self {
+            Self::Pattern(pattern) => {
+                let matches = |name: &String| {
+                    !name.starts_with("__") && pattern.is_match(name).unwrap_or(false)
+                };
+                cluster.survey()?.0.into_iter().filter(matches).collect()
+            }
+            _ => self.named_topics(),
+        };
+        let mut listing = Listing::default();
+        for topic in cluster.describe(&names)? {
+            let all = (0..topic.partitions).map(|partition| TopicPartition {
+                topic: topic.name.as_str().into(),
+                partition,
+            });
+            listing
+                .partitions
+                .extend(all.filter(|partition| self.includes(partition)));
+            listing.topic_ids.insert(topic.name, topic.id);
+        }
+        Ok(listing)
+    }
+
+    pub fn includes(&self, TopicPartition { topic, partition }: &TopicPartition) -> bool {
+        match self {
+            Self::Topics(names) => names.contains(&**topic),
+            Self::Pattern(pattern) => pattern.is_match(topic).unwrap_or(false),
+            Self::Assigned(assigned) => assigned
+                .get(&**topic)
+                .is_some_and(|numbers| numbers.contains(partition)),
+        }
+    }
+
+    fn named_topics(&self) -> Vec<String> {
+        match self {
+            Self::Topics(names) => names.iter().cloned().collect(),
+            Self::Pattern(_) => Vec::new(),
+            Self::Assigned(assigned) => assigned.keys().cloned().collect(),
+        }
+    }
+
+    /// Fails if `listing` lacks something that the options name.
+    pub fn check_exists(
+        &self,
+        listing: &Listing,
+        table: &KafkaTable,
+        cluster: &Cluster,
+    ) -> Result<()> {
+        if let Some(missing) = self
+            .named_topics()
+            .iter()
+            .find(|name| !listing.topic_ids.contains_key(*name))
+        {
+            let (existing, _) = cluster.survey()?;
+            let remedy = match nearest(missing, existing.iter().map(String::as_str)) {
+                Some(name) => format!("Did you mean '{name}'?"),
+                None => "Create it first".to_owned(),
+            };
+            return Err(table.invalid(format!("topic '{missing}' does not exist. {remedy}")));
+        }
+        let Self::Assigned(assigned) = self else {
+            return Ok(());
+        };
+        let mut partitions = assigned.iter().flat_map(|(topic, numbers)| {
+            numbers.iter().map(|&partition| TopicPartition {
+                topic: topic.as_str().into(),
+                partition,
+            })
+        });
+        match partitions.find(|partition| !listing.partitions.contains(partition)) {
+            Some(missing) => Err(table.invalid(format!(
+                "option assign names {missing}, which does not exist"
+            ))),
+            None => Ok(()),
+        }
+    }
+}

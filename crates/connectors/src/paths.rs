@@ -1,0 +1,58 @@
+//! Which files SQL may reach.
+
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+#[derive(Clone, Debug, Default)]
+pub struct PathPolicy {
+    /// `None` allows every path that is not denied.
+    pub allowed: Option<Vec<PathBuf>>,
+    pub denied: Vec<PathBuf>,
+}
+
+impl PathPolicy {
+    /// `path` with its links followed, if the policy allows where they lead.
+    pub fn check(&self, path: &Path) -> io::Result<PathBuf> {
+        let real = resolve(path)?;
+        let refuse = |cause| Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
+        if is_under(&real, &self.denied) {
+            return refuse("it belongs to the server's own data or secrets");
+        }
+        if self
+            .allowed
+            .as_ref()
+            .is_some_and(|allowed| !is_under(&real, allowed))
+        {
+            return refuse(
+                "it is outside the allowed paths; start the server with --allow-path for it",
+            );
+        }
+        Ok(real)
+    }
+
+    pub(crate) fn denies(&self, path: &Path) -> bool {
+        resolve(path).is_ok_and(|real| is_under(&real, &self.denied))
+    }
+}
+
+fn is_under(real: &Path, roots: &[PathBuf]) -> bool {
+    roots
+        .iter()
+        .any(|root| resolve(root).is_ok_and(|root| real.starts_with(root)))
+}
+
+/// Like `canonicalize`, for a path whose end may not exist yet.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    path.canonicalize().or_else(|_| {
+        let mut real = PathBuf::new();
+        for component in std::path::absolute(path)?.components() {
+            if component == Component::ParentDir {
+                real.pop();
+            } else {
+                real.push(component);
+                real = real.canonicalize().unwrap_or(real);
+            }
+        }
+        Ok(real)
+    })
+}

@@ -1,0 +1,32 @@
+//! The clock, and periodic work on a thread of its own.
+
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::time::{Duration, SystemTime};
+
+use crate::{ConnectorError, Result};
+
+/// Dropping it ends the thread after its present round, without waiting for that.
+pub struct Ticker {
+    _keep_running: Sender<()>,
+}
+
+impl Ticker {
+    /// Runs `round` now, and again after each pause that it returns.
+    pub fn start(name: &str, mut round: impl FnMut() -> Duration + Send + 'static) -> Result<Self> {
+        let (keep_running, stopped) = channel();
+        std::thread::Builder::new()
+            .name(name.to_owned())
+            .spawn(move || while stopped.recv_timeout(round()) == Err(RecvTimeoutError::Timeout) {})
+            .map_err(|error| {
+                ConnectorError::Unavailable(format!("cannot start a thread: {error}"))
+            })?;
+        Ok(Self {
+            _keep_running: keep_running,
+        })
+    }
+}
+
+pub fn micros_since_epoch(time: SystemTime) -> i64 {
+    time.duration_since(SystemTime::UNIX_EPOCH)
+        .map_or(0, |elapsed| elapsed.as_micros() as i64)
+}

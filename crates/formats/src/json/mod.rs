@@ -1,0 +1,11 @@
+//! JSON, one value per record.
+
+mod decode;
+mod encode;
+mod scan;
+#[cfg(test)]
+mod tests;
+
+pub use crate::columns::{DecodeOptions, ParseTime};
+pub use decode::{Decoder, MAX_DEPTH, is_complete};
+pub use encode::{EncodeOptions, Encoder, FormatTime, write_string};

@@ -1,0 +1,202 @@
+//! Timestamps as ISO 8601 text and as epoch numbers.
+
+use std::io::Write;
+
+use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone, Timelike};
+use chrono_tz::Tz;
+use rillway_text::{
+    MICROS_PER_SECOND, Zone, parse_decimal, parse_local_timestamp, parse_timestamp,
+};
+use smallvec::SmallVec;
+
+/// What a timestamp that is written as a number counts since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EpochUnit {
+    Seconds,
+    Milliseconds,
+    Microseconds,
+    Nanoseconds,
+}
+
+impl EpochUnit {
+    /// The power of ten that turns this unit into microseconds.
+    fn scale(self) -> i8 {
+        match self {
+            Self::Seconds => 6,
+            Self::Milliseconds => 3,
+            Self::Microseconds => 0,
+            Self::Nanoseconds => -3,
+        }
+    }
+
+    /// `None` for a time that no calendar can show, which suggests the wrong unit.
+    pub(crate) fn parse(self, number: &[u8]) -> Option<i64> {
+        let micros = parse_decimal(std::str::from_utf8(number).ok()?, 19, self.scale())?
+            .try_into()
+            .ok()?;
+        DateTime::from_timestamp_micros(micros).map(|_| micros)
+    }
+
+    pub(crate) fn count(self, micros: i64) -> i128 {
+        (i128::from(micros) * 1000).div_euclid(10i128.pow(self.scale().saturating_add(3) as u32))
+    }
+}
+
+/// Reads timestamps as a cast does. Neighbouring rows mostly share their minute and offset, and
+/// then only the seconds are read.
+pub(crate) struct TimeParser {
+    /// `None` reads a wall clock, and ignores an offset.
+    zone: Option<Zone>,
+    last: Option<Minute>,
+}
+
+struct Minute {
+    /// Such as `2026-01-31T10:00`.
+    text: [u8; 16],
+    offset: SmallVec<[u8; 8]>,
+    start: i64,
+}
+
+impl TimeParser {
+    pub fn new(zone: Option<Tz>) -> Self {
+        Self {
+            zone: zone.map(Zone::from),
+            last: None,
+        }
+    }
+
+    #[inline]
+    pub fn parse(&mut self, text: &[u8]) -> Option<i64> {
+        let Some((minute, micros, offset)) = split_at_seconds(text) else {
+            return self.parse_whole(text);
+        };
+        if let Some(last) = &self.last
+            && last.text == *minute
+            && last.offset.iter().eq(offset)
+        {
+            return Some(last.start + micros);
+        }
+        let time = self.parse_whole(text)?;
+        self.last = Some(Minute {
+            text: *minute,
+            offset: offset.into(),
+            start: time - micros,
+        });
+        Some(time)
+    }
+
+    fn parse_whole(&self, text: &[u8]) -> Option<i64> {
+        let text = std::str::from_utf8(text).ok()?;
+        match self.zone {
+            Some(zone) => parse_timestamp(text, zone),
+            None => parse_local_timestamp(text),
+        }
+    }
+}
+
+/// Splits `2026-01-31T10:00:07.5Z` into its minute, the microseconds past it, and its offset.
+#[inline]
+fn split_at_seconds(text: &[u8]) -> Option<(&[u8; 16], i64, &[u8])> {
+    const WEIGHTS: [i64; 6] = [100_000, 10_000, 1000, 100, 10, 1];
+    let (minute @ [.., b':', _, _], [b':', tens @ b'0'..=b'5', units @ b'0'..=b'9', rest @ ..]) =
+        text.split_first_chunk::<16>()?
+    else {
+        return None;
+    };
+    let mut micros = i64::from((tens - b'0') * 10 + (units - b'0')) * MICROS_PER_SECOND;
+    let [b'.', fraction @ ..] = rest else {
+        return Some((minute, micros, rest));
+    };
+    let mut digits = 0;
+    while let Some(digit @ b'0'..=b'9') = fraction.get(digits) {
+        micros += i64::from(digit - b'0') * WEIGHTS.get(digits).unwrap_or(&0);
+        digits += 1;
+    }
+    Some((minute, micros, &fraction[digits..]))
+}
+
+/// Writes `2026-01-31T10:00:00.000Z`, with six digits where three would lose some.
+/// A time beyond the calendar is written as its count of microseconds.
+pub(crate) fn write_timestamp(micros: i64, zone: Option<Tz>, out: &mut Vec<u8>) {
+    let in_zone = DateTime::from_timestamp_micros(micros).and_then(|utc| {
+        let utc = utc.naive_utc();
+        let offset = zone.map(|zone| zone.offset_from_utc_datetime(&utc).fix());
+        Some((
+            offset.map_or(Some(utc), |offset| utc.checked_add_offset(offset))?,
+            offset,
+        ))
+    });
+    let Some((local, offset)) = in_zone else {
+        return out.extend_from_slice(itoa::Buffer::new().format(micros).as_bytes());
+    };
+    write_day(local.date(), out);
+    write_field::<2>(b'T', local.hour(), out);
+    write_field::<2>(b':', local.minute(), out);
+    write_field::<2>(b':', local.second(), out);
+    match local.nanosecond() / 1000 {
+        fraction if fraction % 1000 == 0 => write_field::<3>(b'.', fraction / 1000, out),
+        fraction => write_field::<6>(b'.', fraction, out),
+    }
+    match offset {
+        Some(offset) if offset.local_minus_utc() == 0 => out.push(b'Z'),
+        Some(offset) => write!(out, "{offset}").expect("a Vec takes any write"),
+        None => {}
+    }
+}
+
+fn write_day(day: NaiveDate, out: &mut Vec<u8>) {
+    if !(1000..=9999).contains(&day.year()) {
+        return write!(out, "{day}").expect("a Vec takes any write");
+    }
+    out.extend_from_slice(itoa::Buffer::new().format(day.year()).as_bytes());
+    write_field::<2>(b'-', day.month(), out);
+    write_field::<2>(b'-', day.day(), out);
+}
+
+fn write_field<const DIGITS: usize>(separator: u8, mut value: u32, out: &mut Vec<u8>) {
+    let mut digits = [0; DIGITS];
+    for digit in digits.iter_mut().rev() {
+        *digit = b'0' + (value % 10) as u8;
+        value /= 10;
+    }
+    out.push(separator);
+    out.extend_from_slice(&digits);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_without_an_offset_is_in_the_zone() {
+        let mut berlin = TimeParser::new(Some(Tz::Europe__Berlin));
+        for (text, expected) in [
+            ("2024-01-05", "2024-01-04T23:00:00.000Z"),
+            ("2024-07-05 06:07", "2024-07-05T04:07:00.000Z"),
+            (
+                "2024-07-05 06:07:08.123456789",
+                "2024-07-05T04:07:08.123456Z",
+            ),
+            ("2024-07-05 06:07:08-0130", "2024-07-05T07:37:08.000Z"),
+            ("2024-03-31T02:30:00", "2024-03-31T01:30:00.000Z"),
+            ("2024-10-27T02:30:00", "2024-10-27T00:30:00.000Z"),
+        ] {
+            let mut out = Vec::new();
+            write_timestamp(
+                berlin.parse(text.as_bytes()).unwrap(),
+                Some(Tz::UTC),
+                &mut out,
+            );
+            assert_eq!(String::from_utf8(out).unwrap(), expected, "{text}");
+        }
+        for text in [
+            "",
+            "2023-02-29",
+            "2024-01-01 24:00",
+            "2024-01-01 10:00:61",
+            "2024-01-01 10:00x",
+        ] {
+            assert_eq!(berlin.parse(text.as_bytes()), None, "{text}");
+        }
+    }
+}
