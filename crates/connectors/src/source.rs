@@ -55,6 +55,7 @@ pub enum PartitionState {
 
 pub trait Source: Send {
     /// The next chunks, each partition's in order. Never waits for data.
+    /// After `Unavailable` nothing is lost, and the source can be polled again.
     fn poll(&mut self, limit: &Limit) -> Result<Vec<Arc<dyn Chunk>>>;
 
     /// Every partition that may still give rows, opened or not. A file that is read to its end

@@ -106,7 +106,9 @@ impl FileSource {
         } else if !stop_at_mark {
             self.marked = Marked::None;
             if self.waiting.is_empty() && self.changed.swap(false, Ordering::Relaxed) {
-                return self.list(Marked::None);
+                return self
+                    .list(Marked::None)
+                    .inspect_err(|_| self.changed.store(true, Ordering::Relaxed));
             }
             self.start_trigger();
         }
@@ -159,12 +161,23 @@ impl Source for FileSource {
             contenders = contenders.saturating_sub(1);
             let ranges = match cursor.advance(&self.table, share) {
                 Ok(ranges) => ranges,
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    return Err(self.table.read_failure(&cursor.listed.path, &error));
-                }
-                Err(_) if cursor.offset() > 0 => return Err(self.removed(&cursor)),
                 // A temporary name, most likely. The listing could as well have missed it.
-                Err(_) => continue,
+                Err(error) if error.kind() == io::ErrorKind::NotFound && cursor.offset() == 0 => {
+                    continue;
+                }
+                Err(error) => {
+                    let failure = match error.kind() {
+                        io::ErrorKind::NotFound => self.removed(&cursor),
+                        _ => self.table.read_failure(&cursor.listed.path, &error),
+                    };
+                    // An error would lose the chunks so far. The next poll starts with this file.
+                    self.reading.push_front(cursor);
+                    return if chunks.is_empty() {
+                        Err(failure)
+                    } else {
+                        Ok(chunks)
+                    };
+                }
             };
             for range in ranges {
                 room = room.saturating_sub(range.bytes() as u64);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rdkafka::consumer::Consumer as _;
@@ -122,6 +123,16 @@ impl Cluster {
                 .into_iter()
                 .map(|partition| (partition, Offset::End)),
         )
+    }
+
+    /// The offsets that one partition holds.
+    pub fn extent(&self, partition: &TopicPartition) -> Result<Range<i64>> {
+        let (earliest, latest) = (self.earliest([partition])?, self.latest([partition])?);
+        let extent = earliest
+            .get(partition)
+            .zip(latest.get(partition))
+            .map(|(&start, &end)| start..end);
+        extent.ok_or_else(|| self.unavailable(format!("{partition} has no offsets")))
     }
 
     /// The first offset at or after each time in milliseconds, where there is one.

@@ -157,17 +157,36 @@ impl PartitionQueue {
                 Some(on_arrival),
                 (&raw const *this.wake).cast_mut().cast(),
             );
+            this.seek(offset)?;
+            Ok(this)
+        }
+    }
+
+    /// Drops what was fetched ahead, and fetches from `offset`.
+    pub fn seek(&mut self, offset: i64) -> Result<(), RDKafkaErrorCode> {
+        self.stop();
+        // SAFETY: both handles are alive.
+        unsafe {
             if rd_kafka_consume_start_queue(
-                this.topic.as_ptr(),
-                partition,
+                self.topic.as_ptr(),
+                self.partition,
                 offset,
-                this.queue.as_ptr(),
+                self.queue.as_ptr(),
             ) != 0
             {
                 return Err(rd_kafka_last_error().into());
             }
-            this.is_started = true;
-            Ok(this)
+        }
+        self.is_started = true;
+        Ok(())
+    }
+
+    /// librdkafka drops what is left in the queue as it is read.
+    fn stop(&mut self) {
+        self.taken.clear();
+        if std::mem::take(&mut self.is_started) {
+            // SAFETY: the handle is alive.
+            unsafe { rd_kafka_consume_stop(self.topic.as_ptr(), self.partition) };
         }
     }
 
@@ -206,14 +225,9 @@ impl PartitionQueue {
 
 impl Drop for PartitionQueue {
     fn drop(&mut self) {
-        // SAFETY: both handles are alive. The queue's lock keeps the first call from returning
-        // while the callback runs.
-        unsafe {
-            rd_kafka_queue_cb_event_enable(self.queue.as_ptr(), None, null_mut());
-            if self.is_started {
-                rd_kafka_consume_stop(self.topic.as_ptr(), self.partition);
-            }
-        }
+        // SAFETY: the queue is alive, and its lock keeps this from returning during a callback.
+        unsafe { rd_kafka_queue_cb_event_enable(self.queue.as_ptr(), None, null_mut()) };
+        self.stop();
     }
 }
 

@@ -30,7 +30,7 @@ pub struct ReadSettings {
     /// A partition with nothing as recent as the starting time starts at its end, or is an error.
     start_falls_back_to_latest: bool,
     fail_on_data_loss: bool,
-    max_offsets_per_trigger: Option<u64>,
+    max_offsets_per_trigger: Option<usize>,
 }
 
 impl ReadSettings {

@@ -45,6 +45,12 @@ impl Findings {
                 .is_some_and(|end| end.is_steady && end.offset == next)
     }
 
+    pub fn restart_idle_timeouts(&mut self) {
+        for end in self.ends.values_mut() {
+            (end.since, end.is_steady) = (Instant::now(), false);
+        }
+    }
+
     pub fn check_outage(&self) -> Result<()> {
         match &self.failure {
             Some(failure) if self.asked.elapsed() >= OUTAGE => Err(failure.clone()),

@@ -6,6 +6,7 @@ use std::time::Instant;
 use rdkafka::error::RDKafkaErrorCode;
 
 use super::messages::Messages;
+use super::monitor::Findings;
 use crate::PartitionId;
 use crate::kafka::cluster::TopicPartition;
 use crate::kafka::native::PartitionQueue;
@@ -41,6 +42,10 @@ pub enum Trouble {
 }
 
 impl PartitionReader {
+    pub fn is_idle(&self, findings: &Findings) -> bool {
+        !self.queue.holds_more() && findings.is_idle_at(&self.from, self.next)
+    }
+
     pub fn read(
         &mut self,
         allowance: &Allowance,

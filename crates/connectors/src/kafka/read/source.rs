@@ -1,6 +1,7 @@
 //! Shares each poll between the partitions, and follows them as they come and go.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,6 +26,9 @@ const MISSING_GRACE: Duration = Duration::from_secs(3);
 
 /// How long a mark waits for open transactions before it stops short of them.
 const TRANSACTION_GRACE: Duration = Duration::from_secs(2);
+
+/// With the place of its reader.
+type TroubleAt = (usize, Trouble);
 
 pub struct KafkaSource {
     table: Arc<KafkaTable>,
@@ -71,7 +75,7 @@ impl KafkaSource {
             listing: None,
             group: None,
         };
-        source.start_readers(progress.offsets, 0)?;
+        source.start_readers(progress.offsets)?;
         source.follow_listing()?;
         source
             .monitor
@@ -82,7 +86,6 @@ impl KafkaSource {
     fn start_readers(
         &mut self,
         offsets: impl IntoIterator<Item = (TopicPartition, i64)>,
-        lost: u64,
     ) -> Result<()> {
         for (from, next) in offsets {
             self.readers.push(PartitionReader {
@@ -92,7 +95,7 @@ impl KafkaSource {
                 from,
                 next,
                 mark: 0,
-                lost,
+                lost: 0,
                 missing_since: None,
             });
             self.next_id += 1;
@@ -143,7 +146,7 @@ impl KafkaSource {
             self.readers
                 .iter()
                 .for_each(|reader| _ = new.remove(&reader.from));
-            self.start_readers(self.monitor.cluster().earliest(&new)?, 0)?;
+            self.start_readers(self.monitor.cluster().earliest(&new)?)?;
         }
         self.listing = Some(listing);
         Ok(())
@@ -162,43 +165,49 @@ impl KafkaSource {
         Ok(())
     }
 
-    fn deal_with(&mut self, id: PartitionId, trouble: Trouble) -> Result<()> {
-        let Some(place) = self.readers.iter().position(|reader| reader.id == id) else {
-            return Ok(());
-        };
-        let PartitionReader {
-            from, next, mark, ..
-        } = self.readers.remove(place);
+    /// After an error the reader is where it was, and meets the same trouble again if it lasts.
+    fn deal_with(&mut self, place: usize, trouble: Trouble) -> Result<()> {
+        let PartitionReader { from, next, .. } = &self.readers[place];
+        let (from, next) = (from.clone(), *next);
         match trouble {
-            Trouble::Outage(cause) => Err(self.fetcher.unavailable(format!("{from}: {cause}"))),
             Trouble::Unreadable(cause) => Err(self
                 .table
                 .fatal(format!("{from}, offset {next} cannot be read: {cause}"))),
+            Trouble::Outage(cause) => {
+                self.seek(place, next)?;
+                Err(self.fetcher.unavailable(format!("{from}: {cause}")))
+            }
             Trouble::OffsetGone => {
-                let cluster = self.monitor.cluster();
-                let (earliest, latest) = (cluster.earliest([&from])?, cluster.latest([&from])?);
-                let (Some(&first), Some(&end)) = (earliest.get(&from), latest.get(&from)) else {
-                    return Err(cluster.unavailable(format!("{from} has no offsets")));
-                };
-                self.accept_loss(&format!("{from} was to be read from offset {next}, but now holds offsets {first} to {end}"))?;
-                let resume_at = if (first..=end).contains(&next) {
-                    next
-                } else {
-                    first
-                };
-                self.start_readers([(from, resume_at)], (first - next).max(0) as u64)?;
-                if let Some(restarted) = self.readers.last_mut() {
-                    (restarted.id, restarted.mark) = (id, mark.min(end));
-                }
+                let Range { start, end } = self.monitor.cluster().extent(&from)?;
+                self.accept_loss(&format!("{from} was to be read from offset {next}, but now starts at {start} and ends at {end}"))?;
+                self.seek(
+                    place,
+                    if (start..=end).contains(&next) {
+                        next
+                    } else {
+                        start
+                    },
+                )?;
+                let reader = &mut self.readers[place];
+                reader.lost += (start - next).max(0) as u64;
+                reader.mark = reader.mark.min(end);
                 (self.wake)();
                 Ok(())
             }
         }
     }
 
-    /// The true ends, or the start of a transaction that stays open.
-    fn readable_ends(&self) -> Result<Offsets> {
-        let mut ends = self.monitor.mark()?;
+    fn seek(&mut self, place: usize, offset: i64) -> Result<()> {
+        let reader = &mut self.readers[place];
+        reader.next = offset;
+        reader
+            .queue
+            .seek(offset)
+            .map_err(|error| self.table.fatal(format!("{}: {error}", reader.from)))
+    }
+
+    /// `ends`, or the start of a transaction that stays open before one of them.
+    fn readable(&self, mut ends: Offsets) -> Result<Offsets> {
         let started = Instant::now();
         loop {
             let stable = self.fetcher.latest(ends.keys())?;
@@ -213,6 +222,63 @@ impl KafkaSource {
             std::thread::sleep(Duration::from_millis(5));
         }
     }
+
+    /// Stops at the first reader in trouble, which stays at the head of its queue.
+    fn read(&mut self, limit: &Limit) -> (Vec<Arc<dyn Chunk>>, Option<TroubleAt>) {
+        let layout = &self.table.layout;
+        let with_headers = layout.metadata_column("headers").is_some();
+        let paused: HashSet<_> = limit.paused.iter().collect();
+        let is_ready = |&place: &usize| !paused.contains(&self.readers[place].id);
+        let mut ready: VecDeque<_> = (0..self.readers.len()).filter(is_ready).collect();
+        let mut bytes = limit.bytes;
+        let mut records = self
+            .table
+            .read
+            .max_offsets_per_trigger
+            .unwrap_or(usize::MAX);
+        let bytes_each = (bytes / ready.len().max(1)).clamp(CHUNK_BYTES / 16, CHUNK_BYTES);
+        let records_each = records.div_ceil(ready.len().max(1));
+        let mut chunks = Vec::new();
+        while bytes > 0
+            && records > 0
+            && let Some(place) = ready.pop_front()
+        {
+            let reader = &mut self.readers[place];
+            let mark = if limit.stop_at_mark {
+                reader.mark
+            } else {
+                i64::MAX
+            };
+            let stop = mark.min(told_end(&self.ends, &reader.from));
+            let allowance = Allowance {
+                bytes: bytes_each,
+                records: records_each.min(records),
+                stop,
+            };
+            let (messages, trouble) = reader.read(&allowance, with_headers);
+            bytes = bytes.saturating_sub(messages.bytes());
+            records -= messages.count();
+            if !messages.is_empty() {
+                chunks.push(RecordChunk::shared(
+                    layout,
+                    &self.projection,
+                    reader.id,
+                    messages,
+                ));
+            }
+            if let Some(trouble) = trouble {
+                return (chunks, Some((place, trouble)));
+            }
+            if reader.queue.holds_more() && reader.next < stop {
+                ready.push_back(place);
+            }
+        }
+        if !ready.is_empty() {
+            // A queue only wakes its reader when it was empty.
+            (self.wake)();
+        }
+        (chunks, None)
+    }
 }
 
 /// The offset that a bounded read was told to stop at.
@@ -226,120 +292,66 @@ impl Source for KafkaSource {
     fn poll(&mut self, limit: &Limit) -> Result<Vec<Arc<dyn Chunk>>> {
         self.monitor.findings().check_outage()?;
         self.follow_listing()?;
-        let layout = &self.table.layout;
-        let with_headers = layout.metadata_column("headers").is_some();
-        let paused: HashSet<_> = limit.paused.iter().collect();
-        let mut bytes = limit.bytes;
-        let mut records = self
-            .table
-            .read
-            .max_offsets_per_trigger
-            .map_or(usize::MAX, |most| most as usize);
-        let (mut chunks, mut troubles) = (Vec::new(), Vec::new());
-        let mut ready: Vec<_> = self
-            .readers
-            .iter_mut()
-            .filter(|reader| !paused.contains(&reader.id))
-            .collect();
-        while !ready.is_empty() && bytes > 0 && records > 0 {
-            let share = (
-                bytes
-                    .div_ceil(ready.len())
-                    .clamp(CHUNK_BYTES / 16, CHUNK_BYTES),
-                records.div_ceil(ready.len()),
-            );
-            ready.retain_mut(|reader| {
-                let stop = told_end(&self.ends, &reader.from).min(if limit.stop_at_mark {
-                    reader.mark
-                } else {
-                    i64::MAX
-                });
-                let allowance = Allowance {
-                    bytes: share.0.min(bytes),
-                    records: share.1.min(records),
-                    stop,
-                };
-                let (messages, trouble) = reader.read(&allowance, with_headers);
-                bytes = bytes.saturating_sub(messages.bytes());
-                records -= messages.count();
-                if !messages.is_empty() {
-                    chunks.push(RecordChunk::shared(
-                        layout,
-                        &self.projection,
-                        reader.id,
-                        messages,
-                    ));
-                }
-                let has_more = trouble.is_none() && reader.queue.holds_more() && reader.next < stop;
-                troubles.extend(trouble.map(|trouble| (reader.id, trouble)));
-                has_more
-            });
+        let was_quiet = {
+            let findings = self.monitor.findings();
+            self.readers.iter().all(|reader| reader.is_idle(&findings))
+        };
+        let (chunks, trouble) = self.read(limit);
+        if chunks.is_empty() {
+            return trouble
+                .map_or(Ok(()), |(place, trouble)| self.deal_with(place, trouble))
+                .map(|()| chunks);
         }
-        if !ready.is_empty() {
-            // A queue only wakes its reader when it was empty.
+        if was_quiet {
+            // A burst reaches one partition first, which must not make the others' rows late.
+            self.monitor.findings().restart_idle_timeouts();
+        }
+        // An error would lose the chunks, so a reader in trouble goes first in the next poll.
+        let first = trouble
+            .as_ref()
+            .map_or(chunks.len() % self.readers.len(), |(place, _)| *place);
+        self.readers.rotate_left(first);
+        if trouble.is_some() {
             (self.wake)();
         }
-        let served = chunks.len().min(self.readers.len());
-        self.readers.rotate_left(served);
-        troubles
-            .into_iter()
-            .try_for_each(|(id, trouble)| self.deal_with(id, trouble))?;
         Ok(chunks)
     }
 
     fn partitions(&self) -> Vec<Partition> {
         let findings = self.monitor.findings();
-        let partition = |reader: &PartitionReader| {
-            let is_idle =
-                !reader.queue.holds_more() && findings.is_idle_at(&reader.from, reader.next);
-            let state = if is_idle {
+        let partition = |reader: &PartitionReader| Partition {
+            id: reader.id,
+            name: reader.name.clone(),
+            state: if reader.is_idle(&findings) {
                 PartitionState::Idle
             } else {
                 PartitionState::Active
-            };
-            Partition {
-                id: reader.id,
-                name: reader.name.clone(),
-                state,
-            }
+            },
         };
         self.readers.iter().map(partition).collect()
     }
 
     fn mark(&mut self) -> Result<()> {
-        let ends = self.readable_ends()?;
+        let true_ends = self.monitor.mark()?;
         self.follow_listing()?;
-        for reader in &mut self.readers {
+        let ends = self.readable(true_ends.clone())?;
+        for place in 0..self.readers.len() {
+            let reader = &mut self.readers[place];
             // A partition that is missing has no end, until it is back or given up.
             let unlisted = if reader.missing_since.is_some() {
                 i64::MAX
             } else {
                 0
             };
-            reader.mark = ends
+            let end = ends.get(&reader.from).copied().unwrap_or(unlisted);
+            reader.mark = end.min(told_end(&self.ends, &reader.from));
+            // The fetcher would find this too, but only after the mark had counted as reached.
+            if true_ends
                 .get(&reader.from)
-                .copied()
-                .unwrap_or(unlisted)
-                .min(told_end(&self.ends, &reader.from));
-        }
-        // The fetcher would find this too, but only after the mark had counted as reached.
-        let past_end = |reader: &&PartitionReader| {
-            ends.contains_key(&reader.from)
-                && self
-                    .monitor
-                    .findings()
-                    .ends
-                    .get(&reader.from)
-                    .is_some_and(|end| reader.next > end.offset)
-        };
-        for id in self
-            .readers
-            .iter()
-            .filter(past_end)
-            .map(|reader| reader.id)
-            .collect::<Vec<_>>()
-        {
-            self.deal_with(id, Trouble::OffsetGone)?;
+                .is_some_and(|&end| reader.next > end)
+            {
+                self.deal_with(place, Trouble::OffsetGone)?;
+            }
         }
         Ok(())
     }
@@ -352,7 +364,7 @@ impl Source for KafkaSource {
             .table
             .read
             .max_offsets_per_trigger
-            .map(u128::from)
+            .map(|most| most as u128)
             .filter(|&most| most < total)
         {
             for reader in self

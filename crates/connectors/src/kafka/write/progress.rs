@@ -93,16 +93,11 @@ pub fn last_marker(
 fn extent(cluster: &Cluster, place: &TopicPartition) -> Result<Range<i64>> {
     let started = Instant::now();
     loop {
-        let ends = cluster
-            .earliest([place])
-            .and_then(|earliest| Ok((earliest, cluster.latest([place])?)));
-        match ends.map(|(earliest, latest)| Some(*earliest.get(place)?..*latest.get(place)?)) {
-            Ok(Some(extent)) => return Ok(extent),
-            _ if started.elapsed() < REQUEST_TIMEOUT => {
+        match cluster.extent(place) {
+            Err(_) if started.elapsed() < REQUEST_TIMEOUT => {
                 std::thread::sleep(Duration::from_millis(50))
             }
-            Ok(None) => return Err(cluster.unavailable(format!("{place} has no offsets"))),
-            Err(error) => return Err(error),
+            outcome => return outcome,
         }
     }
 }
