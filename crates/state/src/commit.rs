@@ -78,6 +78,7 @@ pub(crate) fn write(store: &Shared, edits: Edits, purpose: Purpose) -> Result<()
 /// Returns the run of the intent's appends. A seal's runs stay with its table.
 fn write_runs(store: &Shared, intent: &Intent) -> Result<Option<Arc<Run>>> {
     if let Some((table, epoch)) = &intent.seal {
+        store.compactor.wait_for_backlog(&intent.shelf);
         table.flush_through(*epoch)?;
     }
     let write = || log::write_run(&store.segments, &intent.shelf, &intent.appends);

@@ -62,6 +62,8 @@ pub(crate) struct ShelfState {
     pub dropped: bool,
     /// The runs that a merge has taken.
     pub merging: HashSet<u64>,
+    /// Large merges go one at a time, so that the next takes all that has piled up meanwhile.
+    pub has_large_merge: bool,
     pub merge_failed_at: Option<Instant>,
 }
 

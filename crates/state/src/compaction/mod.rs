@@ -17,13 +17,16 @@ use crate::shelf::{Listed, Shelf, ShelfState};
 use crate::store::Shared;
 use crate::transaction::Transaction;
 
-const SMALL_MERGE_BYTES: u64 = 4 << 20;
+/// Low in tests, so that they have large merges.
+const SMALL_MERGE_BYTES: u64 = if cfg!(test) { 256 << 10 } else { 4 << 20 };
 /// The small merges that share one commit.
 const SMALL_MERGES_AT_ONCE: usize = 32;
 /// Each input holds a file open and a block in memory.
 const MAX_INPUTS: usize = 128;
 /// Only the end of a log has runs to merge.
 const LOG_TAIL: usize = 1024;
+/// With more settled runs than this, a table is written faster than it is merged.
+const MAX_BACKLOG: usize = 96;
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 /// A finished merge.
@@ -39,10 +42,20 @@ struct Job {
     as_file: bool,
 }
 
+impl Job {
+    fn is_large(&self) -> bool {
+        self.inputs
+            .iter()
+            .map(|input| input.run.info.bytes)
+            .sum::<u64>()
+            > SMALL_MERGE_BYTES
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Compactor {
     queue: Mutex<Queue>,
-    idle: Condvar,
+    job_finished: Condvar,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -76,8 +89,24 @@ impl Compactor {
     }
 
     pub(crate) fn wait_until_idle(&self) {
-        self.idle
+        self.job_finished
             .wait_while(&mut self.queue.lock(), |queue| queue.unfinished > 0);
+    }
+
+    /// Holds back a table's writer while its merges are far behind, which bounds disk use and reads.
+    pub(crate) fn wait_for_backlog(&self, shelf: &Shelf) {
+        loop {
+            let state = shelf.state.lock();
+            if state.merging.is_empty() || settled(&state).len() <= MAX_BACKLOG {
+                return;
+            }
+            let mut queue = self.queue.lock();
+            drop(state);
+            if queue.unfinished == 0 {
+                return;
+            }
+            self.job_finished.wait(&mut queue);
+        }
     }
 
     /// Starts the merges that `shelf` needs.
@@ -93,9 +122,9 @@ impl Compactor {
             state
                 .merging
                 .extend(job.inputs.iter().map(|input| input.run.info.id));
-            let bytes: u64 = job.inputs.iter().map(|input| input.run.info.bytes).sum();
+            state.has_large_merge |= job.is_large();
             let mut queue = self.queue.lock();
-            let lane = queue.lanes.get(usize::from(bytes > SMALL_MERGE_BYTES));
+            let lane = queue.lanes.get(usize::from(job.is_large()));
             let queued = lane.is_some_and(|lane| lane.send(job).is_ok());
             queue.unfinished += usize::from(queued);
         }
@@ -106,6 +135,7 @@ impl Compactor {
         for input in &job.inputs {
             state.merging.remove(&input.run.info.id);
         }
+        state.has_large_merge &= !job.is_large();
         match outcome {
             Ok(()) | Err(StateError::Closed | StateError::Stale(_)) => {}
             Err(error) => {
@@ -117,27 +147,41 @@ impl Compactor {
         drop(job.inputs);
         self.consider(&job.shelf);
         self.queue.lock().unfinished -= 1;
-        self.idle.notify_all();
+        self.job_finished.notify_all();
     }
+}
+
+fn settled(state: &ShelfState) -> &[Listed] {
+    let runs = &state.listing.runs;
+    &runs[..runs.partition_point(|listed| Some(listed.slot.last) <= state.listing.settled)]
 }
 
 fn choose(shelf: &Arc<Shelf>, state: &ShelfState) -> Option<Job> {
     let runs = &state.listing.runs;
     let is_table = matches!(shelf.owner, Owner::Table(_));
-    let candidates = match is_table {
-        true => &runs[..runs.partition_point(|l| Some(l.slot.last) <= state.listing.settled)],
+    let mut candidates = match is_table {
+        true => settled(state),
         false => &runs[runs.len().saturating_sub(LOG_TAIL)..],
     };
-    let stretches = candidates.split(|listed| state.merging.contains(&listed.run.info.id));
-    stretches.enumerate().find_map(|(number, free)| {
+    if state.has_large_merge {
+        let mut bytes = 0;
+        let small = candidates.iter().rev().take_while(|listed| {
+            bytes += listed.run.info.bytes;
+            bytes <= SMALL_MERGE_BYTES
+        });
+        candidates = &candidates[candidates.len() - small.count()..];
+    }
+    let is_oldest = |listed: &Listed| Arc::ptr_eq(&listed.run, &runs[0].run);
+    let mut stretches = candidates.split(|listed| state.merging.contains(&listed.run.info.id));
+    stretches.find_map(|free| {
         let infos: Vec<_> = free.iter().map(|listed| &listed.run.info).collect();
         let (range, as_file) = match is_table {
-            true => (policy::for_table(&infos, number == 0)?, false),
+            true => (policy::for_table(&infos, is_oldest(free.first()?))?, false),
             false => policy::for_log(&infos)?,
         };
         Some(Job {
             shelf: Arc::clone(shelf),
-            drop_tombstones: number == 0 && range.start == 0,
+            drop_tombstones: is_oldest(&free[range.start]),
             inputs: free[range].iter().take(MAX_INPUTS).cloned().collect(),
             as_file,
         })

@@ -26,8 +26,8 @@ pub(crate) trait Ledger: Send {
     /// Makes all of `edits` durable, or none.
     fn commit(&mut self, edits: &Edits) -> std::io::Result<()>;
 
-    /// Work on committed `edits` that nobody has to wait for.
-    fn tidy(&mut self, _edits: &Edits) -> std::io::Result<()> {
+    /// Work after a commit that nobody has to wait for.
+    fn tidy(&mut self) -> std::io::Result<()> {
         Ok(())
     }
 }
@@ -122,7 +122,7 @@ fn write_groups(ledger: Box<dyn Ledger>, inbox: &Receiver<Request>, entries: &Rw
         for reply in replies {
             let _ = reply.send(health.clone());
         }
-        health = health.and_then(|()| guarded(|| ledger.tidy(&group)));
+        health = health.and_then(|()| guarded(|| ledger.tidy()));
     }
     if health.is_ok() {
         drop(ManuallyDrop::into_inner(ledger));

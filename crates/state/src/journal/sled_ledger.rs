@@ -1,8 +1,12 @@
 //! The ledger in sled, with the checks that sled lacks.
 //!
-//! Damage to sled's own metadata can lose entries or whole commits in silence. So each commit also
-//! stores its number and a digest of all entries, and the number goes to a file outside sled.
+//! sled syncs a file for each size of leaf that a commit changes. So a small commit changes only one
+//! entry, the head, which gathers recent edits until there are enough to give each its own key.
+//!
+//! Damage to sled's own metadata can lose entries or whole commits in silence. So the head also has
+//! the commit's number and a digest of the other entries, and the number goes to a file outside sled.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -10,26 +14,37 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Edits, Entries, Ledger};
+use super::{Edits, Entries, Ledger, apply};
 use crate::directory::{self, SLED, WITNESS};
 use crate::error::{IoContext, Result, StateError};
-use crate::manifest::CHUNK;
+use crate::manifest::{self, CHUNK};
 
 /// The fanout is part of the format. A commit rewrites whole leaves, so they are small.
 type Db = sled::Db<4>;
 
-/// Sorts last, into the leaf that a commit's new chunks rewrite anyway.
-const SUMMARY: &[u8] = &[0xFF];
+/// Sorts first, so that its leaf has no chunks.
+const HEAD: &[u8] = b"!head";
+const MAX_RECENT_BYTES: usize = 16 << 10;
 /// Starts every live value. An empty value is a deletion that `tidy` has yet to remove.
 const LIVE: u8 = 1;
 
-pub(crate) struct SledLedger {
-    db: Db,
-    witness: File,
+#[derive(Default, Serialize, Deserialize)]
+struct Head {
     commits: u64,
     digest: u64,
+    /// Committed, but not yet applied to the other entries.
+    recent: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+}
+
+pub(crate) struct SledLedger {
+    db: Db,
+    head: Head,
+    witness: File,
+    /// Deleted keys that sled still has.
+    dead: Vec<Vec<u8>>,
 }
 
 impl SledLedger {
@@ -38,17 +53,15 @@ impl SledLedger {
         let path = dir.join(SLED);
         let damaged = |cause: String| StateError::corrupt(path.display(), cause);
         let witness_path = dir.join(WITNESS);
-        let witnessed = fs::read(&witness_path)
-            .ok()
-            .and_then(|bytes| unpair(&bytes));
-        let witnessed = witnessed
-            .filter(|(n, check)| *n == !check)
-            .map_or(0, |(n, _)| n);
+        let witnessed = witnessed_commits(&witness_path).unwrap_or(0);
         if witnessed > 0 && !path.exists() {
             return Err(damaged("it is missing".into()));
         }
-        let (db, entries, (commits, digest)) = std::panic::catch_unwind(|| load(&path))
+        let (db, mut entries, head) = std::panic::catch_unwind(|| load(&path))
             .map_err(|_| damaged("sled cannot read it".into()))??;
+        let Head {
+            commits, digest, ..
+        } = head;
         if commits < witnessed {
             return Err(damaged(format!(
                 "it holds {commits} commits of {witnessed}"
@@ -61,6 +74,11 @@ impl SledLedger {
         {
             return Err(damaged("its entries do not match their checksum".into()));
         }
+        let recent = head
+            .recent
+            .iter()
+            .map(|(k, v)| (k.clone(), v.clone().map(Bytes::from)));
+        apply(&mut entries, &recent.collect());
         let witness = File::options()
             .write(true)
             .create(true)
@@ -69,8 +87,8 @@ impl SledLedger {
         let ledger = Self {
             db,
             witness: witness.context("open", &witness_path)?,
-            commits,
-            digest,
+            head,
+            dead: Vec::new(),
         };
         if commits == 0 {
             for path in [&path.join("durability_cookie"), &path, dir] {
@@ -79,46 +97,64 @@ impl SledLedger {
         }
         Ok((ledger, entries))
     }
-}
 
-impl Ledger for SledLedger {
-    fn commit(&mut self, edits: &Edits) -> io::Result<()> {
-        let mut batch = sled::Batch::default();
-        for (key, value) in edits {
-            if key[0] != CHUNK
-                && let Some([LIVE, old @ ..]) = self.db.get(key)?.as_deref()
-            {
-                self.digest ^= fingerprint(key, old);
+    /// Moves the recent edits from the head to their own keys.
+    fn spread_recent(&mut self, batch: &mut sled::Batch) -> io::Result<()> {
+        for (key, value) in std::mem::take(&mut self.head.recent) {
+            if let Some([LIVE, old @ ..]) = self.db.get(&key)?.as_deref() {
+                self.head.digest ^= fingerprint(&key, old);
             }
-            match value {
-                Some(value) => {
-                    self.digest ^= fingerprint(key, value);
-                    batch.insert(&key[..], [&[LIVE], &value[..]].concat());
-                }
-                // A chunk is dead as soon as no manifest names it.
-                None if key[0] == CHUNK => {}
-                // A deletion inside a batch would leak its leaf.
-                None => batch.insert(&key[..], &[][..]),
+            if let Some(value) = value {
+                self.head.digest ^= fingerprint(&key, &value);
+                batch.insert(key, [&[LIVE], &value[..]].concat());
+                continue;
             }
-        }
-        self.commits += 1;
-        batch.insert(SUMMARY, pair(self.commits, self.digest));
-        self.db.apply_batch(batch)?;
-        self.db.flush().map(drop)
-    }
-
-    fn tidy(&mut self, edits: &Edits) -> io::Result<()> {
-        // Unsynced, the witness can only lag, which raises no false alarm.
-        self.witness
-            .write_all_at(&pair(self.commits, !self.commits), 0)?;
-        for (key, _) in edits.iter().filter(|(_, value)| value.is_none()) {
-            self.db.remove(key)?;
+            // A deletion inside a batch would leak its leaf. A chunk needs no mark: no manifest names it.
+            if key[0] != CHUNK {
+                batch.insert(&key[..], &[][..]);
+            }
+            self.dead.push(key);
         }
         Ok(())
     }
 }
 
-fn load(path: &Path) -> Result<(Db, Entries, (u64, u64))> {
+impl Ledger for SledLedger {
+    fn commit(&mut self, edits: &Edits) -> io::Result<()> {
+        for (key, value) in edits {
+            if value.is_none() && !self.db.contains_key(key)? {
+                self.head.recent.remove(key);
+            } else {
+                self.head
+                    .recent
+                    .insert(key.clone(), value.as_deref().map(Vec::from));
+            }
+        }
+        let mut batch = sled::Batch::default();
+        let size = |(key, value): (&Vec<u8>, &Option<Vec<u8>>)| {
+            key.len() + value.as_ref().map_or(0, Vec::len)
+        };
+        if self.head.recent.iter().map(size).sum::<usize>() > MAX_RECENT_BYTES {
+            self.spread_recent(&mut batch)?;
+        }
+        self.head.commits += 1;
+        batch.insert(HEAD, &manifest::encode(&self.head)[..]);
+        self.db.apply_batch(batch)?;
+        self.db.flush().map(drop)
+    }
+
+    fn tidy(&mut self) -> io::Result<()> {
+        // Unsynced, the witness can only lag, which raises no false alarm.
+        let commits = self.head.commits;
+        self.witness
+            .write_all_at(&[commits, !commits].map(u64::to_le_bytes).concat(), 0)?;
+        self.dead
+            .drain(..)
+            .try_for_each(|key| self.db.remove(key).map(drop))
+    }
+}
+
+fn load(path: &Path) -> Result<(Db, Entries, Head)> {
     let failed = |error: io::Error| match error.kind() {
         io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => {
             // sled puts its own source locations before the cause.
@@ -133,11 +169,14 @@ fn load(path: &Path) -> Result<(Db, Entries, (u64, u64))> {
     };
     let read = || {
         let db = open_db(path)?;
-        let (mut entries, mut summary, mut deleted) = (Entries::new(), (0, 0), Vec::new());
+        let (mut entries, mut head, mut deleted) = (Entries::new(), Head::default(), Vec::new());
         for entry in db.iter() {
             let (key, value) = entry?;
             match (&key[..], &value[..]) {
-                (SUMMARY, value) => summary = unpair(value).unwrap_or_default(),
+                (HEAD, value) => {
+                    head = postcard::from_bytes(value)
+                        .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+                }
                 (key, [LIVE, value @ ..]) => {
                     entries.insert(key.to_vec(), Bytes::copy_from_slice(value));
                 }
@@ -147,7 +186,7 @@ fn load(path: &Path) -> Result<(Db, Entries, (u64, u64))> {
         deleted
             .iter()
             .try_for_each(|key| db.remove(key).map(drop))?;
-        Ok((db, entries, summary))
+        Ok((db, entries, head))
     };
     read().or_else(failed)
 }
@@ -183,14 +222,46 @@ fn fingerprint(key: &[u8], value: &[u8]) -> u64 {
     }
 }
 
-fn pair(a: u64, b: u64) -> Vec<u8> {
-    [a.to_le_bytes(), b.to_le_bytes()].concat()
+/// `None` if the file is missing or torn: it holds the number and then its complement.
+fn witnessed_commits(path: &Path) -> Option<u64> {
+    let bytes = fs::read(path).ok()?;
+    let (number, complement) = bytes.split_first_chunk()?;
+    let number = u64::from_le_bytes(*number);
+    (complement == (!number).to_le_bytes()).then_some(number)
 }
 
-fn unpair(bytes: &[u8]) -> Option<(u64, u64)> {
-    let (a, b) = bytes.split_first_chunk()?;
-    Some((
-        u64::from_le_bytes(*a),
-        u64::from_le_bytes(b.try_into().ok()?),
-    ))
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn reopening_gives_what_was_committed() {
+        let (dir, rng) = (
+            tempfile::TempDir::new().unwrap(),
+            &mut StdRng::seed_from_u64(1),
+        );
+        let mut model = Entries::new();
+        for _ in 0..4 {
+            let (mut ledger, entries) = SledLedger::open(dir.path()).unwrap();
+            assert_eq!(entries, model);
+            for remaining in (0..15).rev() {
+                let edit = |_| {
+                    let value = vec![rng.random(); [0, 10, 3000][rng.random_range(0..3)]];
+                    (
+                        vec![b'r', rng.random_range(0..30)],
+                        rng.random_ratio(2, 3).then(|| value.into()),
+                    )
+                };
+                let edits = (0..8).map(edit).collect();
+                ledger.commit(&edits).unwrap();
+                apply(&mut model, &edits);
+                if remaining > 0 {
+                    ledger.tidy().unwrap();
+                }
+            }
+        }
+    }
 }

@@ -103,7 +103,7 @@ fn commit_epoch(store: &Store, table: &Table, epoch: u64) {
     );
     let outcome = commit(store, |t| {
         t.put("epoch", epoch.to_be_bytes().to_vec());
-        t.append(&log, epoch, vec![0; 100]);
+        t.append(&log, epoch, vec![0; 1500]);
         t.seal(table, epoch);
         t.settle(table, epoch);
     });
