@@ -8,6 +8,7 @@ use chrono_tz::Tz;
 use crate::{PathPolicy, Position, Result, Sink, SinkRequest, Source, SourceRequest};
 
 /// A table's definition, without its computed columns and the options that the engine reads.
+#[derive(Clone)]
 pub struct TableSpec {
     pub name: String,
     pub columns: Vec<ColumnSpec>,
@@ -17,6 +18,7 @@ pub struct TableSpec {
     pub paths: PathPolicy,
 }
 
+#[derive(Clone)]
 pub struct ColumnSpec {
     pub field: FieldRef,
     /// The key after `METADATA FROM`.
@@ -45,9 +47,23 @@ pub trait Connector: Send + Sync {
     /// Fails if the table cannot be read.
     fn start_position(&self, bounded: bool) -> Result<Position>;
 
+    /// `position` moved to `target`, or `None` if the connector cannot seek.
+    fn seek(&self, _position: &Position, _target: &Seek) -> Result<Option<Position>> {
+        Ok(None)
+    }
+
     fn source(&self, request: SourceRequest) -> Result<Box<dyn Source>>;
 
     fn sink(&self, request: SinkRequest) -> Result<Box<dyn Sink>>;
+}
+
+pub enum Seek {
+    Earliest,
+    Latest,
+    /// Microseconds.
+    Time(i64),
+    /// JSON in the form of `startingOffsets`. Partitions that it leaves out stay where they are.
+    Offsets(String),
 }
 
 pub struct WriteTarget {

@@ -22,6 +22,18 @@ pub(crate) struct Definition {
 }
 
 impl Definition {
+    pub fn new(kind: &str, mut spec: TableSpec) -> Self {
+        let options = Options::new(
+            &format!("{kind} \"{}\"", spec.name),
+            std::mem::take(&mut spec.options),
+        );
+        Self {
+            spec,
+            options,
+            notices: Vec::new(),
+        }
+    }
+
     pub fn take_needless(&mut self, names: &[&str]) {
         self.notices.extend(self.options.take_needless(names));
     }
@@ -48,20 +60,13 @@ const CONNECTORS: [(&str, Open); 6] = [
 ];
 
 /// Checks a definition. Nothing is contacted, so a server starts while its sources are down.
-pub fn open(mut spec: TableSpec) -> Result<Opened> {
-    let mut options = Options::new(
-        &format!("table \"{}\"", spec.name),
-        std::mem::take(&mut spec.options),
-    );
+pub fn open(spec: TableSpec) -> Result<Opened> {
+    let mut definition = Definition::new("table", spec);
+    let options = &mut definition.options;
     options.also_suggest(&ENGINE_OPTIONS);
     let open = options
         .take_choice("connector", &CONNECTORS)?
         .ok_or_else(|| options.missing("connector"))?;
-    let mut definition = Definition {
-        spec,
-        options,
-        notices: Vec::new(),
-    };
     definition.take_needless(&["checkpointLocation"]);
     let connector = open(&mut definition)?;
     definition.options.finish()?;

@@ -20,7 +20,7 @@ use rillway_formats::Format;
 use crate::open::Definition;
 use crate::records::{Encoding, RowLayout, timestamp_type};
 use crate::{
-    Connector, ConnectorError, Position, Result, Sink, SinkRequest, Source, SourceRequest,
+    Connector, ConnectorError, Position, Result, Seek, Sink, SinkRequest, Source, SourceRequest,
     WriteTarget,
 };
 use listing::Folder;
@@ -99,6 +99,10 @@ impl Connector for Files {
             Ok(_) => Ok(Position::new()),
             Err((path, error)) => Err(ConnectorError::Invalid(self.0.cannot_read(&path, &error))),
         }
+    }
+
+    fn seek(&self, _position: &Position, target: &Seek) -> Result<Option<Position>> {
+        Ok(matches!(target, Seek::Earliest).then(Position::new))
     }
 
     fn source(&self, request: SourceRequest) -> Result<Box<dyn Source>> {

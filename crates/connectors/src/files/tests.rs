@@ -9,12 +9,16 @@ use super::*;
 use crate::{ColumnSpec, Limit, PathPolicy, TableSpec};
 
 fn table(path: &Path, extra: &[(&str, &str)]) -> Result<Arc<dyn Connector>> {
+    Ok(crate::open(spec(path, extra))?.connector)
+}
+
+fn spec(path: &Path, extra: &[(&str, &str)]) -> TableSpec {
     let options = [("connector", "files"), ("path", path.to_str().unwrap())];
     let format = extra
         .iter()
         .all(|(key, _)| *key != "format")
         .then_some(&("format", "json"));
-    let spec = TableSpec {
+    TableSpec {
         name: "t".into(),
         columns: vec![ColumnSpec {
             field: Field::new("n", DataType::Int64, false).into(),
@@ -32,8 +36,7 @@ fn table(path: &Path, extra: &[(&str, &str)]) -> Result<Arc<dyn Connector>> {
             allowed: Some(vec![path.into()]),
             denied: vec![path.join("data")],
         },
-    };
-    Ok(crate::open(spec)?.connector)
+    }
 }
 
 fn source(table: &Arc<dyn Connector>, position: Position) -> Result<Box<dyn Source>> {
@@ -234,4 +237,30 @@ fn links_do_not_lead_past_the_policy() {
         .unwrap();
     let error = read_on(&table, &mut Position::new(), 100).unwrap_err();
     assert!(error.to_string().contains("--allow-path"), "{error}");
+}
+
+#[test]
+fn columns_are_inferred_from_a_sample() {
+    let folder = tempfile::tempdir().unwrap();
+    append(
+        &folder.path().join("a.json"),
+        "{\"n\":1,\"s\":null}\nbroken\n{\"n\":1.5,\"S\":null,\"tags\":[1]}",
+    );
+    let spec = TableSpec {
+        columns: Vec::new(),
+        ..spec(folder.path(), &[])
+    };
+    let columns = crate::infer_columns(&spec).unwrap().unwrap();
+    let columns: Vec<_> = columns
+        .iter()
+        .map(|field| (field.name().as_str(), field.data_type().clone()))
+        .collect();
+    assert_eq!(
+        columns,
+        [
+            ("n", DataType::Float64),
+            ("s", DataType::Utf8),
+            ("tags", DataType::new_list(DataType::Int64, true))
+        ]
+    );
 }

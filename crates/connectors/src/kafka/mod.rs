@@ -16,14 +16,41 @@ use arrow::datatypes::SchemaRef;
 use crate::open::Definition;
 use crate::records::{Encoding, RowLayout};
 use crate::{
-    Connector, ConnectorError, Position, Result, Sink, SinkRequest, Source, SourceRequest,
-    WriteTarget,
+    Connector, ConnectorError, Position, Result, Seek, Sink, SinkRequest, Source, SourceRequest,
+    TableSpec, WriteTarget,
 };
 use client::ClientSettings;
+use cluster::Cluster;
 use read::ReadSettings;
 use write::WriteSettings;
 
 pub fn open(definition: &mut Definition) -> Result<Arc<dyn Connector>> {
+    Ok(Arc::new(Kafka(table(definition)?)))
+}
+
+/// The name and number of partitions of each topic that users made, by name.
+/// `connection` holds a connection's name and options, and no columns.
+pub fn topics(mut connection: TableSpec) -> Result<Vec<(String, i32)>> {
+    connection
+        .options
+        .retain(|(key, _)| key.to_lowercase().starts_with("kafka."));
+    let cluster = Cluster::new(
+        &table(&mut Definition::new("connection", connection))?,
+        &[],
+        &[],
+    )?;
+    let (mut names, _) = cluster.survey()?;
+    names.retain(|name| !name.starts_with("__"));
+    let mut topics: Vec<_> = cluster
+        .describe(&names)?
+        .into_iter()
+        .map(|topic| (topic.name, topic.partitions))
+        .collect();
+    topics.sort();
+    Ok(topics)
+}
+
+fn table(definition: &mut Definition) -> Result<Arc<KafkaTable>> {
     definition.take_needless(&[
         "minPartitions",
         "kafkaConsumer.pollTimeoutMs",
@@ -40,13 +67,13 @@ pub fn open(definition: &mut Definition) -> Result<Arc<dyn Connector>> {
     let layout = RowLayout::new(definition, encoding, &row::fields(include_headers))?;
     let write = WriteSettings::take(definition, topic, &layout)?;
     let is_keyed = !definition.spec.primary_key.is_empty();
-    Ok(Arc::new(Kafka(Arc::new(KafkaTable {
+    Ok(Arc::new(KafkaTable {
         client,
         layout,
         read,
         write,
         is_keyed,
-    }))))
+    }))
 }
 
 struct KafkaTable {
@@ -92,6 +119,10 @@ impl Connector for Kafka {
 
     fn start_position(&self, bounded: bool) -> Result<Position> {
         read::start_position(&self.0, bounded)
+    }
+
+    fn seek(&self, position: &Position, target: &Seek) -> Result<Option<Position>> {
+        read::seek(&self.0, position, target).map(Some)
     }
 
     fn source(&self, request: SourceRequest) -> Result<Box<dyn Source>> {

@@ -51,10 +51,7 @@ impl Bound {
             |text| match text.trim().to_lowercase().as_str() {
                 "earliest" => Some(Self::Earliest),
                 "latest" => Some(Self::Latest),
-                _ => per_partition(text, |value| {
-                    value.as_i64().filter(|&offset| offset >= EARLIEST)
-                })
-                .map(Self::Offsets),
+                _ => parse_offsets(text).map(Self::Offsets),
             },
         )?;
         // This is Spark's order of precedence, and lets one query override its table.
@@ -124,6 +121,12 @@ impl Bound {
         offsets.extend(found);
         Ok(offsets)
     }
+}
+
+pub fn parse_offsets(json: &str) -> Option<Offsets> {
+    per_partition(json, |value| {
+        value.as_i64().filter(|&offset| offset >= EARLIEST)
+    })
 }
 
 fn millis(text: &str, timezone: Tz) -> Option<i64> {

@@ -18,10 +18,10 @@ use chrono_tz::Tz;
 
 use super::KafkaTable;
 use super::cluster::{Cluster, TopicPartition};
-use crate::{ConnectorError, Options, Position, Result};
+use crate::{ConnectorError, Options, Position, Result, Seek};
 use bounds::Bound;
 pub use source::KafkaSource;
-use subscription::Subscription;
+use subscription::{Listing, Subscription};
 
 pub struct ReadSettings {
     subscription: Option<Subscription>,
@@ -112,5 +112,35 @@ pub fn start_position(table: &Arc<KafkaTable>, bounded: bool) -> Result<Position
             .transpose()?,
         topic_ids: listing.topic_ids,
     };
+    Ok(progress.encode())
+}
+
+pub fn seek(table: &Arc<KafkaTable>, position: &Position, target: &Seek) -> Result<Position> {
+    let mut progress = Progress::decode(table, position)?;
+    let cluster = Cluster::new(table, &[], &[])?;
+    let Listing {
+        mut partitions,
+        mut topic_ids,
+    } = subscription(table)?.list(&cluster)?;
+    let bound = match target {
+        Seek::Earliest => Bound::Earliest,
+        Seek::Latest => Bound::Latest,
+        Seek::Time(micros) => Bound::Time((micros / 1000).max(0)),
+        Seek::Offsets(json) => {
+            let given = bounds::parse_offsets(json).ok_or_else(|| {
+                table.invalid(r#"offsets must be JSON such as {"topic": {"0": 23}}"#)
+            })?;
+            partitions.retain(|partition| given.contains_key(partition));
+            Bound::Offsets(given)
+        }
+    };
+    let moved = bound.resolve(&partitions, true, table, &cluster)?;
+    // Seeking is also the way past a topic that was deleted or made again.
+    progress.offsets.retain(|(partition, _)| {
+        matches!(bound, Bound::Offsets(_)) && !moved.contains_key(partition)
+    });
+    topic_ids.retain(|topic, _| moved.keys().any(|partition| *partition.topic == **topic));
+    progress.topic_ids.extend(topic_ids);
+    progress.offsets.extend(moved);
     Ok(progress.encode())
 }

@@ -1,0 +1,112 @@
+//! Columns for a JSON table that declares none, from a sample of its records.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use arrow::json::reader::infer_json_schema_from_iterator;
+use serde_json::Value;
+
+use crate::records::CHUNK_BYTES;
+use crate::{
+    ColumnSpec, Connector, ConnectorError, Limit, Options, Result, SourceRequest, TableSpec,
+};
+
+const SAMPLE_RECORDS: usize = 1000;
+const SAMPLE_TIME: Duration = Duration::from_secs(10);
+
+/// Reads the table's oldest records. `None` if the table needs no sample. The caller stores the
+/// columns and declares them from then on, so that they stay fixed.
+pub fn infer_columns(spec: &TableSpec) -> Result<Option<Vec<FieldRef>>> {
+    let option = |name| {
+        spec.options
+            .iter()
+            .find(|(key, _)| Options::same_name(key, name))
+            .map(|(_, value)| value)
+    };
+    let is_json = option("format").is_some_and(|format| format.eq_ignore_ascii_case("json"));
+    let is_replayable =
+        option("connector").is_some_and(|name| !name.eq_ignore_ascii_case("socket"));
+    if !spec.columns.is_empty() || !is_json || !is_replayable {
+        return Ok(None);
+    }
+    let mut sampled = spec.clone();
+    sampled.columns.push(ColumnSpec {
+        field: Field::new("any", DataType::Utf8, true).into(),
+        metadata: None,
+    });
+    sampled.options.retain(|(key, _)| {
+        !["starting", "key"]
+            .iter()
+            .any(|start| key.to_lowercase().starts_with(start))
+    });
+    let records = sample(&*crate::open(sampled)?.connector)?;
+    let refuse = |cause: &str| {
+        ConnectorError::Invalid(format!(
+            "table \"{}\": its columns cannot be inferred: {cause}. List them after its name",
+            spec.name
+        ))
+    };
+    let schema = infer_json_schema_from_iterator(records.iter().map(Ok))
+        .map_err(|error| refuse(&error.to_string()))?;
+    if schema.fields().is_empty() {
+        return Err(refuse("it holds no JSON object yet"));
+    }
+    Ok(Some(usable_fields(schema.fields()).to_vec()))
+}
+
+fn sample(table: &dyn Connector) -> Result<Vec<Value>> {
+    let (wake, woken) = std::sync::mpsc::sync_channel(1);
+    let mut source = table.source(SourceRequest {
+        projection: Vec::new(),
+        position: table.start_position(true)?,
+        idle_timeout: SAMPLE_TIME,
+        wake: Arc::new(move || _ = wake.try_send(())),
+    })?;
+    source.mark()?;
+    let deadline = Instant::now() + SAMPLE_TIME;
+    let mut records = Vec::new();
+    while !source.reached_mark() && records.len() < SAMPLE_RECORDS && Instant::now() < deadline {
+        let chunks = source.poll(&Limit {
+            bytes: CHUNK_BYTES,
+            stop_at_mark: true,
+            paused: &[],
+        })?;
+        if chunks.is_empty() {
+            let _ = woken.recv_timeout(Duration::from_millis(100));
+        }
+        for chunk in chunks {
+            let rows: Vec<_> =
+                (0..chunk.decode()?.batch.num_rows().min(SAMPLE_RECORDS) as u32).collect();
+            let raw = chunk
+                .originals(&rows)?
+                .into_iter()
+                .filter_map(|original| original.raw);
+            records.extend(
+                raw.filter_map(|raw| serde_json::from_slice(&raw).ok().filter(Value::is_object)),
+            );
+        }
+    }
+    Ok(records)
+}
+
+/// Keys that differ only in case are one column.
+fn usable_fields(fields: &Fields) -> Fields {
+    let mut names = std::collections::HashSet::new();
+    let distinct = fields
+        .iter()
+        .filter(|field| names.insert(field.name().to_lowercase()));
+    distinct
+        .map(|field| Field::new(field.name(), usable_type(field.data_type()), true))
+        .collect()
+}
+
+/// A string can hold whatever comes where the sample had only nulls or empty objects.
+fn usable_type(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Struct(fields) if !fields.is_empty() => DataType::Struct(usable_fields(fields)),
+        DataType::Null | DataType::Struct(_) => DataType::Utf8,
+        DataType::List(item) => DataType::new_list(usable_type(item.data_type()), true),
+        other => other.clone(),
+    }
+}
