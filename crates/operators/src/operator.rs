@@ -8,12 +8,15 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
-use rillway_keyed::{Backing, BackingError};
+use rillway_keyed::{Backing, BackingError, Cache, Home, SlotState};
 
 use crate::Rows;
 
 /// The watermark before any row has moved it.
 pub const NO_WATERMARK: i64 = i64::MIN;
+
+/// The most rows in a batch that an operator makes.
+pub const BATCH_ROWS: usize = 8192;
 
 /// A failure that no single row explains. It ends the attempt.
 #[derive(Debug, thiserror::Error)]
@@ -68,6 +71,27 @@ pub struct Output {
     pub set_aside: Vec<SetAside>,
 }
 
+impl Output {
+    /// Adds rows, in batches of at most [`BATCH_ROWS`]. No rows add no batch.
+    pub fn emit(&mut self, rows: Rows) {
+        if rows.len() > BATCH_ROWS {
+            self.rows.extend(rows.chunks(BATCH_ROWS));
+        } else if !rows.is_empty() {
+            self.rows.push(rows);
+        }
+    }
+
+    pub fn reject(&mut self, cause: Cause, reason: impl Into<String>, rows: Rows) {
+        if !rows.is_empty() {
+            self.set_aside.push(SetAside {
+                cause,
+                reason: reason.into(),
+                rows,
+            });
+        }
+    }
+}
+
 /// One worker's share of a plan node.
 pub trait Operator {
     fn push(&mut self, input: usize, rows: Rows, tick: &Tick, output: &mut Output) -> Result<()>;
@@ -115,6 +139,22 @@ pub struct Placement {
     pub backing: Option<Arc<dyn Backing>>,
     /// The clocks of the last step that the backing holds, unless the query is new.
     pub restored: Option<Tick>,
+}
+
+impl Placement {
+    /// A cache on this worker's share of the backing. Each cache of one operator has its own `space`.
+    pub fn cache<S: SlotState>(&self, space: u8, state: S) -> Cache<S> {
+        let (backing, worker, workers) = (self.backing.clone(), self.worker, self.workers);
+        Cache::new(
+            state,
+            Home {
+                backing,
+                worker,
+                workers,
+                space,
+            },
+        )
+    }
 }
 
 /// A plan node, from which each worker makes its operator.

@@ -1,0 +1,149 @@
+//! Finding the entries whose time has come, without a scan.
+
+use std::collections::BTreeMap;
+
+use smallvec::SmallVec;
+
+use super::{Cache, SlotState};
+use crate::{BackingError, Keys, NEVER, Slot};
+
+/// How often to ask the backing for due keys, when it alone knows their times.
+const POLL_MICROS: i64 = 250_000;
+
+type Bucket = SmallVec<[Slot; 4]>;
+
+/// Slots by time. Postponing an entry leaves it where it is, to be queued again when it comes up.
+#[derive(Default)]
+pub(super) struct DueQueue {
+    buckets: BTreeMap<i64, Bucket>,
+    len: usize,
+}
+
+impl DueQueue {
+    pub(super) fn first(&self) -> Option<i64> {
+        self.buckets.first_key_value().map(|(time, _)| *time)
+    }
+
+    fn push(&mut self, time: i64, slot: Slot) {
+        self.buckets.entry(time).or_default().push(slot);
+        self.len += 1;
+    }
+
+    fn pop(&mut self, until: i64) -> Option<(i64, Bucket)> {
+        let first = self
+            .buckets
+            .first_entry()
+            .filter(|first| *first.key() <= until)?;
+        self.len -= first.get().len();
+        Some(first.remove_entry())
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        2 * (self.buckets.len() * size_of::<(i64, Bucket)>() + self.len * size_of::<Slot>())
+    }
+}
+
+/// The span of due times of the keys that only the backing holds.
+#[derive(Clone, Copy)]
+pub(super) struct Uncached {
+    pub(super) after: i64,
+    pub(super) until: i64,
+    /// The greatest time that `take_due` has asked the backing about.
+    pub(super) asked: i64,
+}
+
+impl Uncached {
+    pub(super) const UNKNOWN: Self = Self {
+        after: i64::MIN,
+        until: NEVER,
+        asked: i64::MIN,
+    };
+}
+
+impl<S: SlotState> Cache<S> {
+    /// When the entry is due. A new one is due [`NEVER`].
+    #[inline]
+    pub fn due(&self, slot: Slot) -> i64 {
+        self.entries[slot as usize].due
+    }
+
+    /// Any time will do, even one that `take_due` has passed.
+    #[inline]
+    pub fn set_due(&mut self, slot: Slot, due: i64) {
+        self.touch(slot);
+        self.schedule(slot, due.max(i64::MIN + 1));
+    }
+
+    #[inline]
+    pub(super) fn schedule(&mut self, slot: Slot, due: i64) {
+        let entry = &mut self.entries[slot as usize];
+        entry.due = due;
+        if due < entry.queued {
+            entry.queued = due;
+            self.queue.push(due, slot);
+        }
+    }
+
+    /// The entries that are due at or before `until`, earliest first. They are now due
+    /// [`NEVER`], so the caller removes each or sets its next time.
+    pub fn take_due(&mut self, until: i64) -> Result<Vec<Slot>, BackingError> {
+        let until = until.min(NEVER - 1);
+        self.load_due(until)?;
+        let mut taken = Vec::new();
+        while let Some((time, bucket)) = self.queue.pop(until) {
+            for slot in bucket {
+                let entry = &mut self.entries[slot as usize];
+                if entry.queued != time {
+                    continue;
+                }
+                entry.queued = NEVER;
+                let due = entry.due;
+                if due == time {
+                    self.set_due(slot, NEVER);
+                    taken.push(slot);
+                } else {
+                    self.schedule(slot, due);
+                }
+            }
+        }
+        Ok(taken)
+    }
+
+    /// A time at which to call `take_due` next. It may find nothing.
+    pub fn next_due(&self) -> Option<i64> {
+        let uncached = self
+            .uncached
+            .filter(|span| span.after < NEVER - 1)
+            .map(|span| {
+                let wait = if span.after == span.asked {
+                    POLL_MICROS
+                } else {
+                    1
+                };
+                span.after.saturating_add(wait)
+            });
+        self.queue.first().into_iter().chain(uncached).min()
+    }
+
+    fn load_due(&mut self, until: i64) -> Result<(), BackingError> {
+        let (Some(span), Some(backing)) = (self.uncached, &self.home.backing) else {
+            return Ok(());
+        };
+        if until <= span.after {
+            return Ok(());
+        }
+        let mut keys = Keys::default();
+        backing.due(span.after, until, &mut |stored| {
+            if let Some(key) = self.home.own_key(stored) {
+                keys.push(&[key]);
+            }
+        })?;
+        self.find(keys.iter())?;
+        self.uncached = (until < span.until).then_some(Uncached {
+            after: until,
+            asked: until,
+            ..span
+        });
+        Ok(())
+    }
+}

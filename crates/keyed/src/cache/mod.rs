@@ -1,0 +1,340 @@
+//! The memory in front of a backing. An operator names a batch's keys, then works by slot.
+//!
+//! Invariant: a cached entry is newer than the backing's. A removed key that the backing still
+//! holds therefore stays cached, as absent, until its deletion is saved.
+
+mod due;
+mod index;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use crate::{Backing, BackingError, Delta, Keys, NEVER, owner};
+use due::{DueQueue, Uncached};
+pub use index::{KeyIndex, Slot};
+pub use state::{SlotState, Value, ValueMut, Values, read_value, write_value};
+
+/// The part of a backing that belongs to one cache.
+#[derive(Clone)]
+pub struct Home {
+    /// Without one, the cache keeps everything and saves nothing.
+    pub backing: Option<Arc<dyn Backing>>,
+    pub worker: usize,
+    pub workers: usize,
+    /// Tells apart the caches of one operator. It is the last byte of each stored key.
+    pub space: u8,
+}
+
+impl Home {
+    fn own_key<'a>(&self, stored: &'a [u8]) -> Option<&'a [u8]> {
+        let (space, key) = stored.split_last()?;
+        (*space == self.space && owner(*key.first()?, self.workers) == self.worker).then_some(key)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    due: i64,
+    /// Its place in the queue, which is no later than `due`.
+    queued: i64,
+    /// Whether the key exists.
+    live: bool,
+    /// Whether the backing holds a version.
+    stored: bool,
+    /// Whether the slot is in `Cache::unsaved`, which outlasts the key that put it there.
+    unsaved: bool,
+    /// Whether the index maps a key to this slot.
+    indexed: bool,
+}
+
+const VACANT: Entry = Entry {
+    due: NEVER,
+    queued: NEVER,
+    live: false,
+    stored: false,
+    unsaved: false,
+    indexed: false,
+};
+
+/// Keyed state. Every key starts with its key group's byte.
+pub struct Cache<S> {
+    home: Home,
+    index: KeyIndex,
+    entries: Vec<Entry>,
+    state: S,
+    unsaved: Vec<Slot>,
+    queue: DueQueue,
+    /// `None` while the cache holds every key, so that a miss needs no read.
+    uncached: Option<Uncached>,
+}
+
+impl<S: SlotState> Cache<S> {
+    pub fn new(state: S, home: Home) -> Self {
+        let restored = home
+            .backing
+            .as_ref()
+            .is_some_and(|backing| !backing.is_empty());
+        Self {
+            home,
+            index: KeyIndex::default(),
+            entries: Vec::new(),
+            state,
+            unsaved: Vec::new(),
+            queue: DueQueue::default(),
+            uncached: restored.then_some(Uncached::UNKNOWN),
+        }
+    }
+
+    /// The slot of each key, to be changed. Keys that do not exist are made, blank.
+    pub fn open<'a>(
+        &mut self,
+        keys: impl IntoIterator<Item = &'a [u8]>,
+    ) -> Result<Vec<Slot>, BackingError> {
+        let slots = self.locate(keys)?;
+        for &slot in &slots {
+            self.entries[slot as usize].live = true;
+            self.touch(slot);
+        }
+        Ok(slots)
+    }
+
+    pub fn open_one(&mut self, key: &[u8]) -> Result<Slot, BackingError> {
+        Ok(self.open([key])?[0])
+    }
+
+    /// The slot of each key that exists, to be read. Call [`Self::touch`] after changing one.
+    pub fn find<'a>(
+        &mut self,
+        keys: impl IntoIterator<Item = &'a [u8]>,
+    ) -> Result<Vec<Option<Slot>>, BackingError> {
+        if self.uncached.is_none() {
+            return Ok(keys.into_iter().map(|key| self.find_cached(key)).collect());
+        }
+        let slots = self.locate(keys)?;
+        Ok(slots
+            .into_iter()
+            .map(|slot| self.is_live(slot).then_some(slot))
+            .collect())
+    }
+
+    pub fn find_one(&mut self, key: &[u8]) -> Result<Option<Slot>, BackingError> {
+        match self.find_cached(key) {
+            None if self.uncached.is_some() => Ok(self.find([key])?[0]),
+            found => Ok(found),
+        }
+    }
+
+    /// The slots of all of this worker's keys, in no order.
+    pub fn all(&mut self) -> Result<Vec<Slot>, BackingError> {
+        if let (Some(_), Some(backing)) = (self.uncached, self.home.backing.clone()) {
+            let mut outcome = Ok(());
+            backing.scan(&mut |stored, value| {
+                if let Some(key) = self.home.own_key(stored)
+                    && let (slot, true) = self.intern(key)
+                    && outcome.is_ok()
+                {
+                    self.state.grow(self.entries.len());
+                    outcome = self.load(slot, value);
+                }
+            })?;
+            outcome?;
+            self.uncached = None;
+        }
+        Ok((0..self.entries.len() as Slot)
+            .filter(|&slot| self.is_live(slot))
+            .collect())
+    }
+
+    #[inline]
+    pub fn key(&self, slot: Slot) -> &[u8] {
+        self.index.key(slot)
+    }
+
+    #[inline]
+    pub fn state(&self) -> &S {
+        &self.state
+    }
+
+    /// Only changes to slots that were opened or touched since the last save are saved.
+    #[inline]
+    pub fn state_mut(&mut self) -> &mut S {
+        &mut self.state
+    }
+
+    /// Marks the slot as changed.
+    #[inline]
+    pub fn touch(&mut self, slot: Slot) {
+        if !std::mem::replace(&mut self.entries[slot as usize].unsaved, true) {
+            self.unsaved.push(slot);
+        }
+    }
+
+    /// Deletes the key. The next key to be opened may get its slot.
+    pub fn remove(&mut self, slot: Slot) {
+        self.state.reset(slot);
+        let entry = &mut self.entries[slot as usize];
+        (entry.live, entry.due, entry.queued) = (false, NEVER, NEVER);
+        if entry.stored {
+            self.touch(slot);
+        } else {
+            self.release(slot);
+        }
+    }
+
+    /// Writes what changed since the last save.
+    pub fn save(&mut self, epoch: u64) -> Result<(), BackingError> {
+        let mut delta = Delta::default();
+        let mut stored_key = Vec::new();
+        let durable = self.home.backing.is_some();
+        for slot in std::mem::take(&mut self.unsaved) {
+            let entry = self.entries[slot as usize];
+            stored_key.clear();
+            stored_key.extend_from_slice(self.index.key(slot));
+            stored_key.push(self.home.space);
+            self.entries[slot as usize].unsaved = false;
+            if !entry.live {
+                if entry.stored {
+                    delta.delete(&stored_key);
+                }
+                self.release(slot);
+            } else if durable {
+                self.entries[slot as usize].stored = true;
+                delta.put(&stored_key, entry.due, |bytes| {
+                    write_value(&(entry.due != NEVER).then_some(entry.due), bytes);
+                    self.state.store(slot, bytes);
+                });
+            }
+        }
+        match &self.home.backing {
+            Some(backing) if !delta.is_empty() => backing.write(epoch, delta),
+            _ => Ok(()),
+        }
+    }
+
+    /// Frees every slot, unless some change is unsaved.
+    pub fn evict(&mut self) {
+        if self.home.backing.is_none() || !self.unsaved.is_empty() {
+            return;
+        }
+        for entry in self.entries.iter().filter(|entry| entry.live) {
+            let alone = Uncached {
+                after: entry.due - 1,
+                until: entry.due,
+                asked: i64::MIN,
+            };
+            let span = self.uncached.get_or_insert(alone);
+            span.after = span.after.min(alone.after);
+            span.until = span.until.max(alone.until);
+        }
+        self.index = KeyIndex::default();
+        self.entries = Vec::new();
+        self.queue = DueQueue::default();
+        self.state.clear();
+    }
+
+    pub fn memory(&self) -> usize {
+        self.index.memory()
+            + self.entries.capacity() * size_of::<Entry>()
+            + self.queue.memory()
+            + self.state.memory()
+    }
+
+    #[inline]
+    fn is_live(&self, slot: Slot) -> bool {
+        self.entries[slot as usize].live
+    }
+
+    #[inline]
+    fn find_cached(&self, key: &[u8]) -> Option<Slot> {
+        self.index.find(key).filter(|&slot| self.is_live(slot))
+    }
+
+    /// Gives each key a slot, and loads those that the backing may hold.
+    fn locate<'a>(
+        &mut self,
+        keys: impl IntoIterator<Item = &'a [u8]>,
+    ) -> Result<Vec<Slot>, BackingError> {
+        let mut missing = Vec::new();
+        let slots = keys.into_iter().map(|key| {
+            let (slot, is_new) = self.intern(key);
+            if is_new && self.uncached.is_some() {
+                missing.push(slot);
+            }
+            slot
+        });
+        let slots = slots.collect();
+        self.state.grow(self.entries.len());
+        if !missing.is_empty() {
+            self.fetch(&missing)?;
+        }
+        Ok(slots)
+    }
+
+    #[inline]
+    fn intern(&mut self, key: &[u8]) -> (Slot, bool) {
+        let (slot, is_new) = self.index.insert(key);
+        if is_new {
+            self.entries.resize(self.index.slot_count(), VACANT);
+            self.entries[slot as usize].indexed = true;
+        }
+        (slot, is_new)
+    }
+
+    fn fetch(&mut self, slots: &[Slot]) -> Result<(), BackingError> {
+        let Some(backing) = self.home.backing.clone() else {
+            return Ok(());
+        };
+        let mut keys = Keys::default();
+        for &slot in slots {
+            keys.push(&[self.index.key(slot), &[self.home.space]]);
+        }
+        let mut outcome = Ok(());
+        backing.get(&keys.iter().collect::<Vec<_>>(), &mut |index, value| {
+            if outcome.is_ok() {
+                outcome = self.load(slots[index], value);
+            }
+        })?;
+        // Absent keys are remembered until the next save releases them.
+        for &slot in slots {
+            if !self.is_live(slot) {
+                self.touch(slot);
+            }
+        }
+        outcome
+    }
+
+    fn load(&mut self, slot: Slot, mut value: &[u8]) -> Result<(), BackingError> {
+        let due: Option<i64> = read_value(&mut value)?;
+        let entry = &mut self.entries[slot as usize];
+        (entry.live, entry.stored) = (true, true);
+        self.schedule(slot, due.unwrap_or(NEVER));
+        self.state.load(slot, value)
+    }
+
+    fn release(&mut self, slot: Slot) {
+        let entry = &mut self.entries[slot as usize];
+        if entry.indexed {
+            *entry = Entry {
+                unsaved: entry.unsaved,
+                ..VACANT
+            };
+            self.index.remove(slot);
+        }
+    }
+}
+
+impl<T: Value> Cache<Values<T>> {
+    #[inline]
+    pub fn get(&self, slot: Slot) -> &T {
+        self.state.get(slot)
+    }
+
+    /// Marks the slot as changed.
+    #[inline]
+    pub fn get_mut(&mut self, slot: Slot) -> ValueMut<'_, T> {
+        self.touch(slot);
+        self.state.get_mut(slot)
+    }
+}

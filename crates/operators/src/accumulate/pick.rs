@@ -1,0 +1,232 @@
+//! Aggregates that pick one row's value: `min`, `max`, `min_by`, `max_by`, `first` and `last`.
+
+use std::cmp::Ordering;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, PrimitiveArray};
+use arrow::compute::SortOptions;
+use arrow::datatypes::{ArrowPrimitiveType, DataType, TimeUnit, TimestampMicrosecondType};
+use arrow::datatypes::{Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type};
+use datafusion::error::Result;
+use rillway_keyed::{EncodedRows, RowCodec, Slot, Value, Values};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::blob::Blob;
+use super::fold::{Accumulator, Fold, Updates};
+use super::multiset::Multiset;
+
+/// Picks the first argument of the row that sorts first by the other arguments.
+pub(super) struct Pick {
+    rank: RowCodec,
+    value: RowCodec,
+    null: Blob,
+    /// Rows with a NULL in this argument are left out.
+    required: Option<usize>,
+    later_wins_ties: bool,
+}
+
+impl Pick {
+    pub fn new(
+        value: &DataType,
+        rank: &[(DataType, SortOptions)],
+        required: Option<usize>,
+        later_wins_ties: bool,
+    ) -> Self {
+        Self {
+            rank: RowCodec::with_order(rank),
+            value: RowCodec::new(std::slice::from_ref(value)),
+            null: Blob::null(value),
+            required,
+            later_wins_ties,
+        }
+    }
+
+    pub fn accumulator(self, retracts: bool) -> Box<dyn Accumulator> {
+        if retracts {
+            ReversiblePick(self).boxed()
+        } else {
+            self.boxed()
+        }
+    }
+
+    /// The ranks, the values, and the rows that compete.
+    fn encode<'a>(
+        &self,
+        arguments: &[ArrayRef],
+        updates: Updates<'a>,
+    ) -> (EncodedRows, EncodedRows, Updates<'a>) {
+        let required = self.required.map_or(&[][..], |at| &arguments[at..=at]);
+        let (value, rank) = arguments.split_at(1);
+        (
+            self.rank.encode(rank),
+            self.value.encode(value),
+            updates.skip_nulls(required),
+        )
+    }
+
+    #[inline]
+    fn offer(&self, best: &mut Best, rank: &[u8], value: &[u8]) {
+        let wins = match rank.cmp(&best.rank) {
+            Ordering::Equal => self.later_wins_ties,
+            order => order.is_lt(),
+        };
+        if wins || best.value.is_empty() {
+            best.rank.set(rank);
+            best.value.set(value);
+        }
+    }
+
+    fn decode<'a>(&'a self, values: impl Iterator<Item = &'a [u8]>) -> Result<ArrayRef> {
+        let values = values.map(|value| if value.is_empty() { &self.null } else { value });
+        Ok(self.value.decode(values)?.remove(0))
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Best {
+    rank: Blob,
+    /// Empty until a row is picked.
+    value: Blob,
+}
+
+impl Value for Best {
+    fn heap_bytes(&self) -> usize {
+        self.rank.heap_bytes() + self.value.heap_bytes()
+    }
+}
+
+impl Fold for Pick {
+    type State = Best;
+
+    fn update(&self, states: &mut Values<Best>, arguments: &[ArrayRef], updates: Updates) {
+        let (ranks, values, updates) = self.encode(arguments, updates);
+        updates.apply(states, |best, row, _| {
+            self.offer(best, ranks.row(row), values.row(row))
+        });
+    }
+
+    fn merge(&self, best: &mut Best, later: Best) {
+        if !later.value.is_empty() {
+            self.offer(best, &later.rank, &later.value);
+        }
+    }
+
+    fn evaluate(&self, states: &mut Values<Best>, slots: &[Slot]) -> Result<ArrayRef> {
+        self.decode(slots.iter().map(|&slot| &*states.get(slot).value))
+    }
+}
+
+/// Keeps every row, since any may be the best once others have left. Ties go to the least value.
+struct ReversiblePick(Pick);
+
+impl Fold for ReversiblePick {
+    type State = Multiset;
+
+    fn update(&self, states: &mut Values<Multiset>, arguments: &[ArrayRef], updates: Updates) {
+        let (ranks, values, updates) = self.0.encode(arguments, updates);
+        updates.apply(states, |rows, row, diff| {
+            rows.add(&[ranks.row(row), values.row(row)], diff)
+        });
+    }
+
+    fn merge(&self, rows: &mut Multiset, later: Multiset) {
+        rows.merge(later);
+    }
+
+    fn evaluate(&self, states: &mut Values<Multiset>, slots: &[Slot]) -> Result<ArrayRef> {
+        let mut values = Vec::with_capacity(slots.len());
+        for &slot in slots {
+            values.push(match states.get(slot).iter().next() {
+                Some((row, _)) => &row[self.0.rank.row_len(row)?..],
+                None => &[],
+            });
+        }
+        self.0.decode(values.into_iter())
+    }
+}
+
+/// `min` or `max` without encoding, for the common types of append-only input.
+pub(super) fn primitive_extreme(
+    data_type: &DataType,
+    is_max: bool,
+) -> Option<Box<dyn Accumulator>> {
+    let make = match data_type {
+        DataType::Int32 => Extreme::<Int32Type>::accumulator,
+        DataType::Int64 => Extreme::<Int64Type>::accumulator,
+        DataType::Float64 => Extreme::<Float64Type>::accumulator,
+        DataType::Date32 => Extreme::<Date32Type>::accumulator,
+        DataType::Decimal128(..) => Extreme::<Decimal128Type>::accumulator,
+        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+            Extreme::<TimestampMicrosecondType>::accumulator
+        }
+        _ => return None,
+    };
+    Some(make(
+        data_type.clone(),
+        if is_max {
+            Ordering::Greater
+        } else {
+            Ordering::Less
+        },
+    ))
+}
+
+struct Extreme<T> {
+    data_type: DataType,
+    better: Ordering,
+    primitive: PhantomData<T>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Held<N>(Option<N>);
+
+impl<N: Default + Serialize + DeserializeOwned> Value for Held<N> {}
+
+impl<T: ArrowPrimitiveType<Native: Serialize + DeserializeOwned>> Extreme<T> {
+    fn accumulator(data_type: DataType, better: Ordering) -> Box<dyn Accumulator> {
+        Self {
+            data_type,
+            better,
+            primitive: PhantomData,
+        }
+        .boxed()
+    }
+
+    #[inline]
+    fn offer(&self, held: &mut Held<T::Native>, value: T::Native) {
+        // NaN is the greatest value.
+        let is_nan = |number: T::Native| number.partial_cmp(&number).is_none();
+        let order = |best| {
+            value
+                .partial_cmp(&best)
+                .unwrap_or_else(|| is_nan(value).cmp(&is_nan(best)))
+        };
+        if held.0.is_none_or(|best| order(best) == self.better) {
+            held.0 = Some(value);
+        }
+    }
+}
+
+impl<T: ArrowPrimitiveType<Native: Serialize + DeserializeOwned>> Fold for Extreme<T> {
+    type State = Held<T::Native>;
+
+    fn update(&self, states: &mut Values<Self::State>, arguments: &[ArrayRef], updates: Updates) {
+        let values = arguments[0].as_primitive::<T>().values();
+        updates
+            .skip_nulls(arguments)
+            .apply(states, |held, row, _| self.offer(held, values[row]));
+    }
+
+    fn merge(&self, held: &mut Self::State, later: Self::State) {
+        if let Some(value) = later.0 {
+            self.offer(held, value);
+        }
+    }
+
+    fn evaluate(&self, states: &mut Values<Self::State>, slots: &[Slot]) -> Result<ArrayRef> {
+        let values: PrimitiveArray<T> = slots.iter().map(|&slot| states.get(slot).0).collect();
+        Ok(Arc::new(values.with_data_type(self.data_type.clone())))
+    }
+}

@@ -1,0 +1,133 @@
+//! The values that `DISTINCT` aggregates have seen, each under a key of its own, so that a step
+//! reads and writes only the values it touches.
+
+use arrow::array::{ArrayRef, BooleanBufferBuilder};
+use arrow::buffer::BooleanBuffer;
+use rillway_keyed::{Cache, Keys, RowCodec, Values};
+
+use super::Plan;
+use crate::accumulate::{Accumulators, Selections, without_nulls};
+use crate::{Placement, Result};
+
+/// The bits of an entry that can stand for calls.
+const CALLS_PER_SET: usize = 63;
+
+/// Calls with the same arguments. Append-only calls share an entry per value, with a bit each.
+/// A call that takes retractions has a set to itself, whose entries count copies.
+struct Set {
+    arguments: Vec<usize>,
+    codec: RowCodec,
+    calls: Vec<usize>,
+}
+
+pub(super) struct DistinctValues {
+    sets: Vec<Set>,
+    retracts: bool,
+    /// Keyed by the group's key, the set's number and the value.
+    pub seen: Cache<Values<i64>>,
+}
+
+/// The rows of a batch, each with the key and the due time of its group.
+pub(super) struct Grouped<'a> {
+    pub inputs: &'a [ArrayRef],
+    pub diffs: Option<&'a [i8]>,
+    pub keys: &'a Keys,
+    pub dues: &'a [i64],
+}
+
+impl DistinctValues {
+    pub fn new(plan: &Plan, accumulators: &Accumulators, placement: &Placement) -> Self {
+        let retracts = plan.spec.input_retracts;
+        let fields = &plan.exchanged.fields()[plan.inputs.clone()];
+        let mut sets: Vec<Set> = Vec::new();
+        for (call, arguments) in accumulators.distinct_outside() {
+            let has_room = |set: &&mut Set| {
+                !retracts && set.arguments == arguments && set.calls.len() < CALLS_PER_SET
+            };
+            if let Some(set) = sets.iter_mut().find(has_room) {
+                set.calls.push(call);
+            } else {
+                let types: Vec<_> = arguments
+                    .iter()
+                    .map(|&at| fields[at].data_type().clone())
+                    .collect();
+                let codec = RowCodec::for_keys(&types);
+                sets.push(Set {
+                    arguments: arguments.to_vec(),
+                    codec,
+                    calls: vec![call],
+                });
+            }
+        }
+        Self {
+            sets,
+            retracts,
+            seen: placement.cache(1, Values::default()),
+        }
+    }
+
+    /// Narrows each distinct call's rows to those that bring a new value or take away the last copy.
+    pub fn narrow(&mut self, rows: &Grouped, selections: &mut Selections) -> Result<()> {
+        for (number, set) in self.sets.iter().enumerate() {
+            let arguments: Vec<_> = set
+                .arguments
+                .iter()
+                .map(|&at| rows.inputs[at].clone())
+                .collect();
+            let values = set.codec.encode(&arguments);
+            let mut keys = Keys::default();
+            for (row, group) in rows.keys.iter().enumerate() {
+                keys.push(&[group, &(number as u16).to_be_bytes(), values.row(row)]);
+            }
+            let mut slots = self.seen.find(keys.iter())?;
+            for (bit, &call) in set.calls.iter().enumerate() {
+                let selected = arguments
+                    .iter()
+                    .fold(selections[call].take(), without_nulls);
+                let selected = selected.unwrap_or_else(|| BooleanBuffer::new_set(keys.len()));
+                let mut narrowed = BooleanBufferBuilder::new(keys.len());
+                narrowed.append_n(keys.len(), false);
+                for row in selected.set_indices() {
+                    let slot = match slots[row] {
+                        Some(slot) => slot,
+                        None => {
+                            let slot = self.seen.open_one(keys.get(row))?;
+                            self.seen.set_due(slot, rows.dues[row]);
+                            *slots[row].insert(slot)
+                        }
+                    };
+                    let before = *self.seen.get(slot);
+                    let (after, counts) = if self.retracts {
+                        let after = before + rows.diffs.map_or(1, |diffs| diffs[row].into());
+                        (after, (before > 0) != (after > 0))
+                    } else {
+                        (before | 1 << bit, before & 1 << bit == 0)
+                    };
+                    if after != before {
+                        *self.seen.get_mut(slot) = after;
+                        narrowed.set_bit(row, counts);
+                    }
+                }
+                selections[call] = Some(narrowed.finish());
+            }
+            if self.retracts {
+                for slot in slots.into_iter().flatten() {
+                    if *self.seen.get(slot) == 0 {
+                        self.seen.remove(slot);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets the values of the groups that are due.
+    pub fn free(&mut self, until: i64) -> Result<()> {
+        if !self.sets.is_empty() {
+            for slot in self.seen.take_due(until)? {
+                self.seen.remove(slot);
+            }
+        }
+        Ok(())
+    }
+}
