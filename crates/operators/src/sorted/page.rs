@@ -1,0 +1,188 @@
+//! One node of a tree, laid out in memory as it is stored.
+
+use std::cmp::Ordering;
+
+/// A page splits past either limit, so that searching it in order and rewriting it stay cheap.
+const MAX_ENTRIES: usize = 48;
+const MAX_BYTES: usize = 8 << 10;
+
+// The header: height (1 byte), entries (1), and in a root the last page number issued (4).
+const HEIGHT: usize = 0;
+const ENTRIES: usize = 1;
+const LAST_NUMBER: usize = 2;
+/// The offset of a page's first entry.
+pub const FIRST: usize = 6;
+
+// An entry: the length of its bytes (4), its tally (8 and 4), then its bytes.
+const COUNT: usize = 4;
+const NOTE: usize = 12;
+const BYTES: usize = 16;
+
+/// The numbers kept beside an entry. An entry whose count is zero is absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub count: i64,
+    /// Free for the operator's use. In a branch it is the child's page number.
+    pub note: u32,
+}
+
+/// Entries in the order of their bytes, addressed by offset.
+///
+/// A leaf has height zero. In a branch, an entry's bytes are a lower bound on its child's
+/// entries, except that the first child also takes everything lower.
+#[derive(Clone, Debug, Default)]
+pub struct Page(Vec<u8>);
+
+impl Page {
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(bytes.to_vec())
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.0.capacity()
+    }
+
+    pub fn height(&self) -> u8 {
+        self.0.get(HEIGHT).copied().unwrap_or(0)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.get(ENTRIES).map_or(0, |&entries| entries.into())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The offset after the last entry.
+    pub fn end(&self) -> usize {
+        self.0.len().max(FIRST)
+    }
+
+    pub fn next(&self, at: usize) -> usize {
+        at + BYTES + u32::from_le_bytes(self.read(at)) as usize
+    }
+
+    pub fn bytes(&self, at: usize) -> &[u8] {
+        &self.0[at + BYTES..self.next(at)]
+    }
+
+    pub fn tally(&self, at: usize) -> Tally {
+        Tally {
+            count: i64::from_le_bytes(self.read(at + COUNT)),
+            note: u32::from_le_bytes(self.read(at + NOTE)),
+        }
+    }
+
+    pub fn set_tally(&mut self, at: usize, tally: Tally) {
+        self.0[at + COUNT..at + NOTE].copy_from_slice(&tally.count.to_le_bytes());
+        self.0[at + NOTE..at + BYTES].copy_from_slice(&tally.note.to_le_bytes());
+    }
+
+    fn offsets(&self) -> impl Iterator<Item = usize> {
+        self.offsets_from(FIRST)
+    }
+
+    pub fn offsets_from(&self, start: usize) -> impl Iterator<Item = usize> {
+        let within = |at: usize| (at < self.end()).then_some(at);
+        std::iter::successors(within(start), move |&at| within(self.next(at)))
+    }
+
+    /// The offset of `bytes`, or else of the first greater entry.
+    pub fn search(&self, bytes: &[u8]) -> Result<usize, usize> {
+        for at in self.offsets() {
+            match compare(self.bytes(at), bytes) {
+                Ordering::Less => {}
+                Ordering::Equal => return Ok(at),
+                Ordering::Greater => return Err(at),
+            }
+        }
+        Err(self.end())
+    }
+
+    /// The offset of the child whose range holds `bytes`.
+    pub fn child_for(&self, bytes: &[u8]) -> usize {
+        let later = self.offsets().skip(1);
+        later
+            .take_while(|&at| compare(self.bytes(at), bytes).is_le())
+            .last()
+            .unwrap_or(FIRST)
+    }
+
+    pub fn insert(&mut self, at: usize, bytes: &[u8], tally: Tally) {
+        let (end, size) = (self.end(), BYTES + bytes.len());
+        self.0.resize(end + size, 0);
+        self.0.copy_within(at..end, at + size);
+        self.0[at..at + COUNT].copy_from_slice(&(bytes.len() as u32).to_le_bytes());
+        self.0[at + BYTES..at + size].copy_from_slice(bytes);
+        self.set_tally(at, tally);
+        self.0[ENTRIES] += 1;
+    }
+
+    pub fn remove(&mut self, at: usize) {
+        self.0.drain(at..self.next(at));
+        self.0[ENTRIES] -= 1;
+    }
+
+    /// Whether the page must split. A few entries of any size fit, so that trees stay shallow.
+    pub fn overflows(&self) -> bool {
+        self.len() > MAX_ENTRIES || (self.len() > 4 && self.0.len() > MAX_BYTES)
+    }
+
+    /// Moves the later half out, and returns it with the shortest bound that parts the halves.
+    pub fn split(&mut self) -> (Vec<u8>, Self) {
+        let kept = self.len() / 2;
+        let last_kept = self.offsets().take(kept).last().unwrap_or(FIRST);
+        let cut = self.next(last_kept);
+        let (below, above) = (self.bytes(last_kept), self.bytes(cut));
+        let bound = if self.height() == 0 {
+            let shared = below.iter().zip(above).take_while(|(a, b)| a == b).count();
+            above[..=shared].to_vec()
+        } else {
+            above.to_vec()
+        };
+        let mut later = Self::with_height(self.height());
+        later.0[ENTRIES] = (self.len() - kept) as u8;
+        later.0.extend_from_slice(&self.0[cut..]);
+        self.0.truncate(cut);
+        self.0[ENTRIES] = kept as u8;
+        (bound, later)
+    }
+
+    pub fn with_height(height: u8) -> Self {
+        let mut header = vec![0; FIRST];
+        header[HEIGHT] = height;
+        Self(header)
+    }
+
+    /// A number that no other page under this root has.
+    pub fn issue_number(&mut self) -> u32 {
+        let number = u32::from_le_bytes(self.read(LAST_NUMBER)).wrapping_add(1);
+        self.0[LAST_NUMBER..FIRST].copy_from_slice(&number.to_le_bytes());
+        number
+    }
+
+    /// Puts `other` in the place of this root, which keeps its numbering, and returns what was there.
+    pub fn replace_root(&mut self, mut other: Self) -> Self {
+        other.0[LAST_NUMBER..FIRST].copy_from_slice(&self.0[LAST_NUMBER..FIRST]);
+        std::mem::replace(self, other)
+    }
+
+    fn read<const N: usize>(&self, at: usize) -> [u8; N] {
+        let mut bytes = [0; N];
+        bytes.copy_from_slice(&self.0[at..at + N]);
+        bytes
+    }
+}
+
+/// Byte order. Most entries differ within their first word, which spares a call to `memcmp`.
+fn compare(a: &[u8], b: &[u8]) -> Ordering {
+    match (a.first_chunk(), b.first_chunk()) {
+        (Some(x), Some(y)) if x != y => u64::from_be_bytes(*x).cmp(&u64::from_be_bytes(*y)),
+        _ => a.cmp(b),
+    }
+}
