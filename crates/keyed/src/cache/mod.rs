@@ -93,15 +93,20 @@ impl<S: SlotState> Cache<S> {
         keys: impl IntoIterator<Item = &'a [u8]>,
     ) -> Result<Vec<Slot>, BackingError> {
         let slots = self.locate(keys)?;
-        for &slot in &slots {
-            self.entries[slot as usize].live = true;
-            self.touch(slot);
-        }
+        slots.iter().for_each(|&slot| self.enliven(slot));
         Ok(slots)
     }
 
     pub fn open_one(&mut self, key: &[u8]) -> Result<Slot, BackingError> {
-        Ok(self.open([key])?[0])
+        let (slot, is_new) = self.intern(key);
+        if is_new {
+            self.state.grow(self.entries.len());
+            if self.uncached.is_some() {
+                self.fetch(&[slot])?;
+            }
+        }
+        self.enliven(slot);
+        Ok(slot)
     }
 
     /// The slot of each key that exists, to be read. Call [`Self::touch`] after changing one.
@@ -244,6 +249,12 @@ impl<S: SlotState> Cache<S> {
     #[inline]
     fn is_live(&self, slot: Slot) -> bool {
         self.entries[slot as usize].live
+    }
+
+    #[inline]
+    fn enliven(&mut self, slot: Slot) {
+        self.entries[slot as usize].live = true;
+        self.touch(slot);
     }
 
     #[inline]

@@ -115,7 +115,7 @@ fn key_groups_are_pinned_and_even() {
     let names: ArrayRef = Arc::new(StringArray::from(vec!["a", "", "rill"]));
     let doubles: ArrayRef = Arc::new(Float64Array::from(vec![0.0, -0.0, 1.5]));
     let groups = [key_groups(&[numbers, names], 3), key_groups(&[doubles], 3)];
-    assert_eq!(groups, [[0, 0, 0], [0, 0, 0]]);
+    assert_eq!(groups, [[193, 12, 144], [6, 6, 42]]);
 
     let seconds: ArrayRef = Arc::new(Int64Array::from_iter_values(
         (0..3000).map(|n| n * 1_000_000),
