@@ -36,7 +36,7 @@ pub use lexer::{Lexeme, LexemeKind, lex};
 pub use limits::{MAX_DEPTH, MAX_NESTING, MAX_STATEMENT_BYTES};
 pub use parser::{KEYWORDS, parse, parse_at, parse_columns, parse_data_type, parse_expr};
 pub use redact::{is_secret_option, redact};
-pub use script::{Piece, is_complete, split};
+pub use script::{Piece, Place, find_place, is_complete, split};
 pub use sqlparser::ast;
 pub use statement::*;
 pub use strings::{quote_name, quote_string};

@@ -88,11 +88,11 @@ impl Group {
             (_, UNION | EXCEPT | INTERSECT | MINUS | JOIN | LATERAL | PIVOT | UNPIVOT) => {
                 self.relations += 1;
             }
-            (_, SELECT | WHERE | GROUP | HAVING | ORDER | ON | WHEN | THEN | ELSE) => {
-                if !operand_due {
-                    self.end_expression();
-                    self.in_from &= keyword(token) == ON;
-                }
+            (_, SELECT | WHERE | GROUP | HAVING | ORDER | ON | WHEN | THEN | ELSE)
+                if !operand_due =>
+            {
+                self.end_expression();
+                self.in_from &= keyword(token) == ON;
             }
             (_, FROM) if keyword(previous) != DISTINCT => self.in_from = true,
             (_, AND | OR) => {

@@ -186,7 +186,7 @@ fn relations_are_lowered() {
         ),
         (
             "o JOIN r FOR SYSTEM_TIME AS OF o.ts AS x ON o.k = x.k",
-            "o JOIN r FOR SYSTEM_TIME AS OF o.ts AS x ON o.k = x.k",
+            "o JOIN r AS x FOR SYSTEM_TIME AS OF o.ts ON o.k = x.k",
         ),
         (
             "t LATERAL VIEW OUTER posexplode(a) e AS p, w",
@@ -334,6 +334,20 @@ fn scripts_split_at_semicolons_outside_quotes() {
     assert_eq!(found, [("SELECT ';'", 2, 1), ("SELECT\n`;`", 2, 23)]);
     assert!(is_complete("SELECT 1; -- so"));
     assert!(!is_complete("SELECT ';"));
+}
+
+#[test]
+fn places_move_from_a_statement_to_its_script() {
+    let piece = split("SELECT 1;\n\n  SELECT a,\nb")[1];
+    assert_eq!(
+        piece.relocate("line 1, column 8: no a"),
+        "line 3, column 10: no a"
+    );
+    assert_eq!(
+        piece.relocate("v: line 2, column 1: no b"),
+        "v: line 4, column 1: no b"
+    );
+    assert_eq!(piece.relocate("line noise"), "line noise");
 }
 
 #[test]
