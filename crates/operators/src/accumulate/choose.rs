@@ -9,20 +9,20 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Literal};
 use rillway_keyed::RowCodec;
 
-use super::Distinct;
 use super::exact::{Count, ExactSum};
 use super::float::Statistic;
 use super::fold::{Accumulator, Fold};
 use super::general::{Replayed, Summarized};
 use super::multiset::CountDistinct;
-use super::pick::{Pick, primitive_extreme};
+use super::pick::{Pick, ReversiblePick, primitive_extreme};
+use super::{Members, Outside};
 use crate::Expr;
 use crate::evaluate::types_of;
 
 pub(super) struct Choice {
     pub accumulator: Box<dyn Accumulator>,
     pub arguments: Vec<Expr>,
-    pub distinct_outside: bool,
+    pub outside: Option<Outside>,
 }
 
 impl Choice {
@@ -30,7 +30,7 @@ impl Choice {
         Self {
             accumulator,
             arguments,
-            distinct_outside: false,
+            outside: None,
         }
     }
 }
@@ -50,7 +50,7 @@ pub(super) fn choose(
     function: &Arc<AggregateFunctionExpr>,
     input: &Schema,
     retracts: bool,
-    distinct: Distinct,
+    members: Members,
 ) -> Result<Choice> {
     let order_by: Vec<_> = function
         .order_bys()
@@ -71,13 +71,13 @@ pub(super) fn choose(
         result: function.field().data_type().clone(),
         retracts,
     };
-    let native = match (function.is_distinct(), distinct) {
+    let native = match (function.is_distinct(), members) {
         (false, _) => request.arithmetic(),
-        (true, Distinct::Outside) => request.arithmetic().map(|choice| Choice {
-            distinct_outside: true,
+        (true, Members::Outside) => request.arithmetic().map(|choice| Choice {
+            outside: Some(Outside::Distinct),
             ..choice
         }),
-        (true, Distinct::InGroup) => (request.name == "count").then(|| {
+        (true, Members::InGroup) => (request.name == "count").then(|| {
             Choice::new(
                 CountDistinct(RowCodec::for_keys(&request.types)).boxed(),
                 function.expressions(),
@@ -85,7 +85,7 @@ pub(super) fn choose(
         }),
     };
     native
-        .or_else(|| request.pick())
+        .or_else(|| request.pick(members))
         .map_or_else(|| request.general(), Ok)
 }
 
@@ -131,7 +131,7 @@ impl Request<'_> {
         })
     }
 
-    fn pick(&self) -> Option<Choice> {
+    fn pick(&self, members: Members) -> Option<Choice> {
         let (value, value_type) = (self.arguments.first()?, &self.types[0]);
         if *value_type != self.result {
             return None;
@@ -175,7 +175,14 @@ impl Request<'_> {
             _ => return None,
         };
         let arguments = [std::slice::from_ref(value), rank].concat();
-        Some(Choice::new(pick.accumulator(self.retracts), arguments))
+        Some(match (self.retracts, members) {
+            (false, _) => Choice::new(pick.boxed(), arguments),
+            (true, Members::InGroup) => Choice::new(ReversiblePick(pick).boxed(), arguments),
+            (true, Members::Outside) => Choice {
+                outside: Some(Outside::Candidates(pick.clone())),
+                ..Choice::new(pick.boxed(), arguments)
+            },
+        })
     }
 
     /// `IGNORE NULLS`, or Spark's second argument that says the same.

@@ -28,6 +28,7 @@ use rillway_keyed::{BackingError, Slot, SlotState};
 use crate::evaluate::{failure_reason, sql_list, sql_text};
 use crate::{Expr, Result};
 use fold::{Accumulator, Updates};
+pub(crate) use pick::Pick;
 
 /// One aggregate of a select list.
 #[derive(Clone, Debug)]
@@ -67,12 +68,21 @@ impl fmt::Display for AggregateCall {
     }
 }
 
-/// Who remembers the values that a `DISTINCT` count, sum or average has seen.
+/// Who keeps the values behind a `DISTINCT` count, sum or average, or a pick under retractions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Distinct {
+pub(crate) enum Members {
+    /// The group's state, which is then saved whole.
     InGroup,
-    /// The caller, which narrows each call's rows to those that add or remove a value.
+    /// The caller, as each call's [`Outside`] says.
     Outside,
+}
+
+/// What the caller does for a call.
+pub(crate) enum Outside {
+    /// Narrows its rows to those that bring a new value or take away the last copy of one.
+    Distinct,
+    /// Keeps its candidates in order, and names the first to [`Accumulators::set_winner`].
+    Candidates(Pick),
 }
 
 struct Call {
@@ -81,7 +91,7 @@ struct Call {
     /// Indices into the inputs.
     arguments: Vec<usize>,
     filter: Option<usize>,
-    distinct_outside: bool,
+    outside: Option<Outside>,
 }
 
 /// The state of a list of aggregates, by slot.
@@ -102,14 +112,14 @@ pub(crate) struct Results {
 
 impl Accumulators {
     pub fn new(calls: &[AggregateCall], input: &Schema, retracts: bool) -> Result<Self> {
-        Self::with_distinct(calls, input, retracts, Distinct::InGroup)
+        Self::with_members(calls, input, retracts, Members::InGroup)
     }
 
-    pub(crate) fn with_distinct(
+    pub(crate) fn with_members(
         definitions: &[AggregateCall],
         input: &Schema,
         retracts: bool,
-        distinct: Distinct,
+        members: Members,
     ) -> Result<Self> {
         let mut inputs: Vec<Expr> = Vec::new();
         let mut index_of = |expr: &Expr| {
@@ -123,13 +133,13 @@ impl Accumulators {
         };
         let mut calls = Vec::new();
         for definition in definitions {
-            let choice = choose::choose(&definition.function, input, retracts, distinct)?;
+            let choice = choose::choose(&definition.function, input, retracts, members)?;
             calls.push(Call {
                 accumulator: choice.accumulator,
                 definition: definition.clone(),
                 arguments: choice.arguments.iter().map(&mut index_of).collect(),
                 filter: definition.filter.as_ref().map(&mut index_of),
-                distinct_outside: choice.distinct_outside,
+                outside: choice.outside,
             });
         }
         Ok(Self { inputs, calls })
@@ -159,6 +169,9 @@ impl Accumulators {
         selections: Selections,
     ) {
         for (call, selected) in self.calls.iter_mut().zip(selections) {
+            if let Some(Outside::Candidates(_)) = call.outside {
+                continue;
+            }
             let arguments: Vec<_> = call
                 .arguments
                 .iter()
@@ -175,14 +188,17 @@ impl Accumulators {
         }
     }
 
-    /// The index and the inputs of each call whose `DISTINCT` is left to the caller.
-    pub(crate) fn distinct_outside(&self) -> impl Iterator<Item = (usize, &[usize])> {
-        let calls = self
-            .calls
-            .iter()
-            .enumerate()
-            .filter(|(_, call)| call.distinct_outside);
-        calls.map(|(index, call)| (index, call.arguments.as_slice()))
+    /// The index, the inputs and the need of each call that leaves work to the caller.
+    pub(crate) fn outside(&self) -> impl Iterator<Item = (usize, &[usize], &Outside)> {
+        let calls = self.calls.iter().enumerate();
+        calls.filter_map(|(index, call)| Some((index, &*call.arguments, call.outside.as_ref()?)))
+    }
+
+    /// Takes what [`Pick::store_winner`] wrote.
+    pub(crate) fn set_winner(&mut self, call: usize, slot: Slot, mut stored: &[u8]) -> Result<()> {
+        let accumulator = &mut self.calls[call].accumulator;
+        accumulator.reset(slot);
+        Ok(accumulator.merge(slot, &mut stored)?)
     }
 
     /// Adds the rows that another group's stored form stands for, as later rows.

@@ -9,7 +9,7 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, TimeUnit, TimestampMicrosecondType};
 use arrow::datatypes::{Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type};
 use datafusion::error::Result;
-use rillway_keyed::{EncodedRows, RowCodec, Slot, Value, Values};
+use rillway_keyed::{EncodedRows, RowCodec, Slot, Value, Values, write_value};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,8 @@ use super::fold::{Accumulator, Fold, Updates};
 use super::multiset::Multiset;
 
 /// Picks the first argument of the row that sorts first by the other arguments.
-pub(super) struct Pick {
+#[derive(Clone)]
+pub(crate) struct Pick {
     rank: RowCodec,
     value: RowCodec,
     null: Blob,
@@ -43,27 +44,35 @@ impl Pick {
         }
     }
 
-    pub fn accumulator(self, retracts: bool) -> Box<dyn Accumulator> {
-        if retracts {
-            ReversiblePick(self).boxed()
-        } else {
-            self.boxed()
-        }
+    /// The ranks and the values. A candidate is its rank and then its value.
+    pub fn encode(&self, arguments: &[ArrayRef]) -> (EncodedRows, EncodedRows) {
+        let (value, rank) = arguments.split_at(1);
+        (self.rank.encode(rank), self.value.encode(value))
     }
 
-    /// The ranks, the values, and the rows that compete.
-    fn encode<'a>(
-        &self,
-        arguments: &[ArrayRef],
-        updates: Updates<'a>,
-    ) -> (EncodedRows, EncodedRows, Updates<'a>) {
-        let required = self.required.map_or(&[][..], |at| &arguments[at..=at]);
-        let (value, rank) = arguments.split_at(1);
-        (
-            self.rank.encode(rank),
-            self.value.encode(value),
-            updates.skip_nulls(required),
-        )
+    /// The arguments that a row needs in order to compete.
+    pub fn required<'a>(&self, arguments: &'a [ArrayRef]) -> &'a [ArrayRef] {
+        self.required.map_or(&[], |at| &arguments[at..=at])
+    }
+
+    /// Appends the state of a group whose first candidate is `winner`.
+    pub fn store_winner(&self, winner: Option<&[u8]>, bytes: &mut Vec<u8>) -> Result<()> {
+        let value = Blob::new(self.value_of(winner)?);
+        write_value(
+            &Best {
+                value,
+                ..Best::default()
+            },
+            bytes,
+        );
+        Ok(())
+    }
+
+    fn value_of<'a>(&self, candidate: Option<&'a [u8]>) -> Result<&'a [u8]> {
+        Ok(match candidate {
+            Some(candidate) => &candidate[self.rank.row_len(candidate)?..],
+            None => &[],
+        })
     }
 
     #[inline]
@@ -101,7 +110,8 @@ impl Fold for Pick {
     type State = Best;
 
     fn update(&self, states: &mut Values<Best>, arguments: &[ArrayRef], updates: Updates) {
-        let (ranks, values, updates) = self.encode(arguments, updates);
+        let (ranks, values) = self.encode(arguments);
+        let updates = updates.skip_nulls(self.required(arguments));
         updates.apply(states, |best, row, _| {
             self.offer(best, ranks.row(row), values.row(row))
         });
@@ -119,13 +129,14 @@ impl Fold for Pick {
 }
 
 /// Keeps every row, since any may be the best once others have left. Ties go to the least value.
-struct ReversiblePick(Pick);
+pub(super) struct ReversiblePick(pub Pick);
 
 impl Fold for ReversiblePick {
     type State = Multiset;
 
     fn update(&self, states: &mut Values<Multiset>, arguments: &[ArrayRef], updates: Updates) {
-        let (ranks, values, updates) = self.0.encode(arguments, updates);
+        let (ranks, values) = self.0.encode(arguments);
+        let updates = updates.skip_nulls(self.0.required(arguments));
         updates.apply(states, |rows, row, diff| {
             rows.add(&[ranks.row(row), values.row(row)], diff)
         });
@@ -136,13 +147,9 @@ impl Fold for ReversiblePick {
     }
 
     fn evaluate(&self, states: &mut Values<Multiset>, slots: &[Slot]) -> Result<ArrayRef> {
-        let mut values = Vec::with_capacity(slots.len());
-        for &slot in slots {
-            values.push(match states.get(slot).iter().next() {
-                Some((row, _)) => &row[self.0.rank.row_len(row)?..],
-                None => &[],
-            });
-        }
+        let winners = slots.iter().map(|&slot| states.get(slot).iter().next());
+        let values = winners.map(|winner| self.0.value_of(winner.map(|(candidate, _)| candidate)));
+        let values = values.collect::<Result<Vec<_>>>()?;
         self.0.decode(values.into_iter())
     }
 }

@@ -1,12 +1,13 @@
 //! The values that `DISTINCT` aggregates have seen, each under a key of its own, so that a step
 //! reads and writes only the values it touches.
 
-use arrow::array::{ArrayRef, BooleanBufferBuilder};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::BooleanBufferBuilder;
+
 use rillway_keyed::{Cache, Keys, RowCodec, Values};
 
-use super::Plan;
-use crate::accumulate::{Accumulators, Selections, without_nulls};
+use super::grouped::Grouped;
+use super::{DISTINCT_SPACE, Plan};
+use crate::accumulate::{Accumulators, Outside, Selections};
 use crate::{Placement, Result};
 
 /// The bits of an entry that can stand for calls.
@@ -27,20 +28,15 @@ pub(super) struct DistinctValues {
     pub seen: Cache<Values<i64>>,
 }
 
-/// The rows of a batch, each with the key and the due time of its group.
-pub(super) struct Grouped<'a> {
-    pub inputs: &'a [ArrayRef],
-    pub diffs: Option<&'a [i8]>,
-    pub keys: &'a Keys,
-    pub dues: &'a [i64],
-}
-
 impl DistinctValues {
     pub fn new(plan: &Plan, accumulators: &Accumulators, placement: &Placement) -> Self {
         let retracts = plan.spec.input_retracts;
         let fields = &plan.exchanged.fields()[plan.inputs.clone()];
         let mut sets: Vec<Set> = Vec::new();
-        for (call, arguments) in accumulators.distinct_outside() {
+        let calls = accumulators
+            .outside()
+            .filter(|(.., outside)| matches!(outside, Outside::Distinct));
+        for (call, arguments, _) in calls {
             let has_room = |set: &&mut Set| {
                 !retracts && set.arguments == arguments && set.calls.len() < CALLS_PER_SET
             };
@@ -62,18 +58,14 @@ impl DistinctValues {
         Self {
             sets,
             retracts,
-            seen: placement.cache(1, Values::default()),
+            seen: placement.cache(DISTINCT_SPACE, Values::default()),
         }
     }
 
     /// Narrows each distinct call's rows to those that bring a new value or take away the last copy.
     pub fn narrow(&mut self, rows: &Grouped, selections: &mut Selections) -> Result<()> {
         for (number, set) in self.sets.iter().enumerate() {
-            let arguments: Vec<_> = set
-                .arguments
-                .iter()
-                .map(|&at| rows.inputs[at].clone())
-                .collect();
+            let arguments = rows.arguments(&set.arguments);
             let values = set.codec.encode(&arguments);
             let mut keys = Keys::default();
             for (row, group) in rows.keys.iter().enumerate() {
@@ -81,10 +73,7 @@ impl DistinctValues {
             }
             let mut slots = self.seen.find(keys.iter())?;
             for (bit, &call) in set.calls.iter().enumerate() {
-                let selected = arguments
-                    .iter()
-                    .fold(selections[call].take(), without_nulls);
-                let selected = selected.unwrap_or_else(|| BooleanBuffer::new_set(keys.len()));
+                let selected = rows.with_values(selections[call].take(), &arguments);
                 let mut narrowed = BooleanBufferBuilder::new(keys.len());
                 narrowed.append_n(keys.len(), false);
                 for row in selected.set_indices() {
@@ -98,7 +87,7 @@ impl DistinctValues {
                     };
                     let before = *self.seen.get(slot);
                     let (after, counts) = if self.retracts {
-                        let after = before + rows.diffs.map_or(1, |diffs| diffs[row].into());
+                        let after = before + rows.diff(row);
                         (after, (before > 0) != (after > 0))
                     } else {
                         (before | 1 << bit, before & 1 << bit == 0)

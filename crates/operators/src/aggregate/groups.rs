@@ -8,9 +8,11 @@ use arrow::array::{Array, AsArray, UInt32Array};
 use arrow::datatypes::Int64Type;
 use rillway_keyed::{BackingError, Cache, Keys, Slot, SlotState, Values, owner, read_value};
 
-use super::distinct::{DistinctValues, Grouped};
+use super::candidates::Candidates;
+use super::distinct::DistinctValues;
+use super::grouped::Grouped;
 use super::report::Reporter;
-use super::{Close, Emit, Plan};
+use super::{Close, Emit, GROUP_SPACE, Plan};
 use crate::accumulate::Accumulators;
 use crate::window::micros;
 use crate::{BATCH_ROWS, Operator, Output, Placement, Result, Rows, Tick};
@@ -66,6 +68,7 @@ pub(super) struct Groups {
     plan: Arc<Plan>,
     cache: Cache<GroupState>,
     distinct: DistinctValues,
+    candidates: Candidates,
     reporter: Reporter,
     /// Whether this worker has yet to make sure of a global aggregate's row for no input.
     owes_empty_result: bool,
@@ -85,9 +88,10 @@ impl Groups {
         let owns_global =
             plan.spec.is_global() && owner(GLOBAL[0], placement.workers) == placement.worker;
         let mut groups = Self {
+            candidates: Candidates::new(&accumulators, placement),
             distinct: DistinctValues::new(&plan, &accumulators, placement),
             cache: placement.cache(
-                0,
+                GROUP_SPACE,
                 GroupState {
                     weights: Values::default(),
                     accumulators,
@@ -176,10 +180,13 @@ impl Groups {
         let grouped = Grouped {
             inputs,
             diffs,
+            slots: &slots,
             keys: &members.keys,
             dues: &members.dues,
         };
         self.distinct.narrow(&grouped, &mut selections)?;
+        self.candidates
+            .update(&grouped, &selections, accumulators)?;
         accumulators.update_selected(inputs, &slots, diffs, selections);
         Ok(())
     }
@@ -189,6 +196,7 @@ impl Groups {
         let due = self.cache.take_due(reached)?;
         self.reporter.closing(&mut self.cache, &due, output)?;
         due.into_iter().for_each(|slot| self.cache.remove(slot));
+        self.candidates.free(reached)?;
         self.distinct.free(reached)
     }
 }
@@ -233,17 +241,19 @@ impl Operator for Groups {
 
     fn save(&mut self, epoch: u64) -> Result<()> {
         self.cache.save(epoch)?;
+        self.candidates.trees.save(epoch)?;
         Ok(self.distinct.seen.save(epoch)?)
     }
 
     fn evict(&mut self) {
         self.cache.evict();
+        self.candidates.trees.evict();
         self.distinct.seen.evict();
         self.reporter = Reporter::new(self.plan.clone());
     }
 
     fn memory(&self) -> usize {
-        self.cache.memory() + self.distinct.seen.memory()
+        self.cache.memory() + self.candidates.trees.memory() + self.distinct.seen.memory()
     }
 
     fn wake_at(&self) -> Option<i64> {

@@ -4,7 +4,9 @@
 //! are whole, and folds the rest by key and pane. The second owns keys, and adds each pane to the
 //! open windows that hold it.
 
+mod candidates;
 mod distinct;
+mod grouped;
 mod groups;
 mod partial;
 mod policy;
@@ -20,12 +22,16 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::internal_datafusion_err;
 
-use crate::accumulate::{Accumulators, Distinct};
+use crate::accumulate::{Accumulators, Members};
 use crate::evaluate::sql_text;
 use crate::{AggregateCall, Blueprint, Expr, Operator, Placement, Result, Routing, Windows};
 pub(crate) use policy::Lifetime;
 pub use policy::{Close, Emit};
 pub(crate) use shape::Shape;
+
+/// The caches of the second stage. Its trees have the spaces before these.
+const GROUP_SPACE: u8 = 3;
+const DISTINCT_SPACE: u8 = 4;
 
 /// The result has the keys, the window if any, and the calls.
 #[derive(Clone, Debug)]
@@ -74,7 +80,7 @@ struct Plan {
     spec: Aggregate,
     shape: Shape,
     lifetime: Lifetime,
-    distinct: Distinct,
+    members: Members,
     /// A row has either the accumulators' inputs or, in the last column, their state.
     exchanged: SchemaRef,
     inputs: Range<usize>,
@@ -86,13 +92,13 @@ impl Plan {
         let shape = Shape::new(&spec.input, &spec.keys, time, &spec.calls)?;
         let lifetime = Lifetime::new(spec.close, spec.state_ttl);
         // Values with keys of their own could not expire together with their group.
-        let distinct = if lifetime.ttl.is_some() {
-            Distinct::InGroup
+        let members = if lifetime.ttl.is_some() {
+            Members::InGroup
         } else {
-            Distinct::Outside
+            Members::Outside
         };
         let accumulators =
-            Accumulators::with_distinct(&spec.calls, &spec.input, spec.input_retracts, distinct)?;
+            Accumulators::with_members(&spec.calls, &spec.input, spec.input_retracts, members)?;
         let times: &[&str] = if time.is_some() { &["pane"] } else { &[] };
         let state = Field::new("state", DataType::LargeBinary, true);
         let (exchanged, inputs) = shape.exchanged(times, accumulators.inputs(), Some(state))?;
@@ -100,7 +106,7 @@ impl Plan {
             spec: spec.clone(),
             shape,
             lifetime,
-            distinct,
+            members,
             exchanged,
             inputs,
         })
@@ -108,7 +114,7 @@ impl Plan {
 
     fn accumulators(&self) -> Result<Accumulators> {
         let spec = &self.spec;
-        Accumulators::with_distinct(&spec.calls, &spec.input, spec.input_retracts, self.distinct)
+        Accumulators::with_members(&spec.calls, &spec.input, spec.input_retracts, self.members)
     }
 
     fn windows(&self) -> Option<Windows> {

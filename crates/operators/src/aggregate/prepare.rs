@@ -28,8 +28,7 @@ impl Prepare {
             .chain(accumulators.inputs())
             .cloned()
             .collect();
-        let can_fold =
-            !plan.spec.input_retracts && accumulators.distinct_outside().next().is_none();
+        let can_fold = !plan.spec.input_retracts && accumulators.outside().next().is_none();
         // Folding saves the exchange, and the work for each of a row's windows.
         let pays = workers > 1 || plan.windows().is_some_and(|windows| windows.per_row() > 1);
         let partial = (can_fold && pays).then(|| Partial::new(plan.clone(), accumulators));
