@@ -114,7 +114,7 @@ pub trait Operator {
         0
     }
 
-    /// The least `now` at which a step without rows would give output.
+    /// The least `now` at which a step without rows may give output.
     fn wake_at(&self) -> Option<i64> {
         None
     }

@@ -1,16 +1,20 @@
 //! The whole result, for `EMIT COMPLETE`.
 
-use std::iter::repeat_n;
+use std::iter::once;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
-use rillway_keyed::{Cache, Keys, RowCodec, Values};
+use rillway_keyed::{Keys, RowCodec};
 
+use crate::sorted::{Trees, columns_of};
 use crate::{
     BATCH_ROWS, Blueprint, Operator, Output, Placement, Result, Routing, Rows, Tick, make_batch,
 };
+
+/// The key of the one tree, in the group that gets rows routed by no columns.
+const TREE: &[u8] = &[0];
 
 /// Keeps the rows that a stream of changes adds up to, and emits them all after a change.
 #[derive(Clone, Debug)]
@@ -93,7 +97,7 @@ impl Blueprint for Snapshot {
             schema: self.schema(),
             order: RowCodec::with_order(&self.sort_types()),
             row: RowCodec::new(&self.row_types()),
-            copies: placement.cache(0, Values::default()),
+            trees: Trees::new(&placement, None),
             changed: false,
         }))
     }
@@ -104,26 +108,46 @@ struct Keeper {
     schema: SchemaRef,
     order: RowCodec,
     row: RowCodec,
-    /// Keyed by group 0, the sort key and the row.
-    copies: Cache<Values<i64>>,
+    /// One tree, of each row after its sort key.
+    trees: Trees,
     changed: bool,
 }
 
-impl Operator for Keeper {
-    fn push(&mut self, _: usize, rows: Rows, _: &Tick, _: &mut Output) -> Result<()> {
-        let order: Vec<_> = self.spec.order.iter().map(|(column, _)| *column).collect();
-        let order = self.order.encode(rows.batch.project(&order)?.columns());
-        let values = self
-            .row
-            .encode(rows.batch.project(&self.spec.columns)?.columns());
-        let mut keys = Keys::default();
-        (0..rows.len()).for_each(|row| keys.push(&[&[0], order.row(row), values.row(row)]));
-        let mut slots = self.copies.open(keys.iter())?;
-        for (row, &slot) in slots.iter().enumerate() {
-            *self.copies.get_mut(slot) += i64::from(rows.diff(row));
+impl Keeper {
+    /// The sort keys and rows of the result, in order.
+    fn result(&mut self) -> Result<Keys> {
+        let mut result = Keys::default();
+        let (mut skip, fetch) = (self.spec.skip, self.spec.fetch.unwrap_or(usize::MAX));
+        if let Some(root) = self.trees.find(once(TREE))?[0] {
+            self.trees.scan(root, &[], |entry, tally| {
+                let copies = tally.count as usize;
+                let wanted = copies.saturating_sub(skip).min(fetch - result.len());
+                skip = skip.saturating_sub(copies);
+                (0..wanted).for_each(|_| result.push(&[entry]));
+                result.len() < fetch
+            })?;
         }
-        slots.retain(|&slot| *self.copies.get(slot) <= 0);
-        slots.into_iter().for_each(|slot| self.copies.remove(slot));
+        Ok(result)
+    }
+}
+
+impl Operator for Keeper {
+    fn push(&mut self, _: usize, rows: Rows, tick: &Tick, _: &mut Output) -> Result<()> {
+        let order: Vec<_> = self.spec.order.iter().map(|(column, _)| *column).collect();
+        let order = self.order.encode(&columns_of(&rows, &order));
+        let values = self.row.encode(&columns_of(&rows, &self.spec.columns));
+        let root = self.trees.open(once(TREE), tick.now)?[0];
+        let mut entry = Vec::new();
+        for row in 0..rows.len() {
+            entry.clear();
+            entry.extend_from_slice(order.row(row));
+            entry.extend_from_slice(values.row(row));
+            let diff = i64::from(rows.diff(row));
+            self.trees.update(root, &entry, |tally| {
+                tally.count = (tally.count + diff).max(0)
+            })?;
+        }
+        self.trees.release(root);
         self.changed |= !rows.is_empty();
         Ok(())
     }
@@ -132,33 +156,17 @@ impl Operator for Keeper {
         if !tick.emit || !std::mem::take(&mut self.changed) {
             return Ok(());
         }
-        let mut slots = self.copies.all()?;
-        let end = self
-            .spec
-            .fetch
-            .map_or(usize::MAX, |fetch| fetch.saturating_add(self.spec.skip));
-        if end < slots.len() {
-            slots.select_nth_unstable_by_key(end, |&slot| self.copies.key(slot));
-            slots.truncate(end);
-        }
-        slots.sort_unstable_by_key(|&slot| self.copies.key(slot));
-        let mut rows = Vec::new();
-        for slot in slots {
-            let key = &self.copies.key(slot)[1..];
-            rows.extend(repeat_n(
-                &key[self.order.row_len(key)?..],
-                *self.copies.get(slot) as usize,
-            ));
-        }
-        rows.truncate(end);
-        if rows.len() <= self.spec.skip {
+        let result = self.result()?;
+        if result.is_empty() {
             // An empty batch says that the result is empty; no batch, that it is unchanged.
             output
                 .rows
                 .push(Rows::inserts(RecordBatch::new_empty(self.schema.clone())));
-            return Ok(());
         }
-        for chunk in rows[self.spec.skip..].chunks_mut(BATCH_ROWS) {
+        let rows = result
+            .iter()
+            .map(|entry| Ok(&entry[self.order.row_len(entry)?..]));
+        for chunk in rows.collect::<Result<Vec<_>>>()?.chunks_mut(BATCH_ROWS) {
             let columns = self.row.decode_front(chunk)?;
             output.emit(Rows::inserts(make_batch(
                 &self.schema,
@@ -170,14 +178,14 @@ impl Operator for Keeper {
     }
 
     fn save(&mut self, epoch: u64) -> Result<()> {
-        Ok(self.copies.save(epoch)?)
+        self.trees.save(epoch)
     }
 
     fn evict(&mut self) {
-        self.copies.evict();
+        self.trees.evict();
     }
 
     fn memory(&self) -> usize {
-        self.copies.memory()
+        self.trees.memory()
     }
 }

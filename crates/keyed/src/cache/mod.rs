@@ -131,27 +131,6 @@ impl<S: SlotState> Cache<S> {
         }
     }
 
-    /// The slots of all of this worker's keys, in no order.
-    pub fn all(&mut self) -> Result<Vec<Slot>, BackingError> {
-        if let (Some(_), Some(backing)) = (self.uncached, self.home.backing.clone()) {
-            let mut outcome = Ok(());
-            backing.scan(&mut |stored, value| {
-                if let Some(key) = self.home.own_key(stored)
-                    && let (slot, true) = self.intern(key)
-                    && outcome.is_ok()
-                {
-                    self.state.grow(self.entries.len());
-                    outcome = self.load(slot, value);
-                }
-            })?;
-            outcome?;
-            self.uncached = None;
-        }
-        Ok((0..self.entries.len() as Slot)
-            .filter(|&slot| self.is_live(slot))
-            .collect())
-    }
-
     #[inline]
     pub fn key(&self, slot: Slot) -> &[u8] {
         self.index.key(slot)

@@ -22,7 +22,6 @@ enum Action {
     Add { key: u8, due: i64 },
     Remove(u8),
     TakeDue(i64),
-    All,
     Save,
     Evict,
     Restart,
@@ -34,7 +33,7 @@ fn action() -> impl Strategy<Value = Action> {
         8 => (0..8u8, due).prop_map(|(key, due)| Action::Add { key, due }),
         3 => (0..8u8).prop_map(Action::Remove),
         3 => (0..20i64).prop_map(Action::TakeDue),
-        1 => Just(Action::All),
+
         1 => Just(Action::Save),
         2 => Just(Action::Evict),
         1 => Just(Action::Restart),
@@ -74,7 +73,7 @@ proptest! {
                     }
                     prop_assert!(model.values().all(|(_, due)| *due > until));
                 }
-                Action::All => prop_assert_eq!(subject.all()?.len(), model.len()),
+
                 Action::Save | Action::Evict | Action::Restart => {
                     subject.save(0)?;
                     prop_assert_eq!(backing.key_count(), model.len());
@@ -103,7 +102,7 @@ fn caches_that_share_a_backing_see_only_their_own_keys() {
     for (worker, space, group) in homes {
         let mut cache = cache(&backing, worker, space);
         let due = cache.take_due(5).unwrap();
-        assert_eq!(due, cache.all().unwrap());
+
         assert_eq!(due.len(), 1);
         assert_eq!(*cache.get(due[0]), i64::from(group + space));
     }

@@ -194,6 +194,11 @@ impl Groups {
     fn close(&mut self, tick: &Tick, output: &mut Output) -> Result<()> {
         let reached = self.plan.lifetime.reached(tick);
         let due = self.cache.take_due(reached)?;
+        if self.plan.lifetime.retracts(self.plan.spec.emit) {
+            self.reporter.before_change(&mut self.cache, &due)?;
+            due.iter()
+                .for_each(|&slot| self.cache.state_mut().reset(slot));
+        }
         self.reporter.closing(&mut self.cache, &due, output)?;
         due.into_iter().for_each(|slot| self.cache.remove(slot));
         self.candidates.free(reached)?;
@@ -257,10 +262,11 @@ impl Operator for Groups {
     }
 
     fn wake_at(&self) -> Option<i64> {
-        match self.plan.spec.close {
-            _ if self.owes_empty_result => Some(i64::MIN),
-            Close::Clock => self.cache.next_due(),
-            _ => None,
+        if self.owes_empty_result {
+            return Some(i64::MIN);
         }
+        self.cache
+            .next_due()
+            .filter(|_| self.plan.lifetime.wakes(self.plan.spec.emit))
     }
 }

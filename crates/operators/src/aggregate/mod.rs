@@ -45,6 +45,7 @@ pub struct Aggregate {
     pub close: Close,
     pub emit: Emit,
     /// Under [`Close::Never`], a group is forgotten this long after its last row.
+    /// The one row of a global aggregate always stays.
     pub state_ttl: Option<i64>,
 }
 
@@ -90,7 +91,7 @@ impl Plan {
     fn new(spec: &Aggregate) -> Result<Self> {
         let time = spec.window.as_ref().map(|(time, _)| time);
         let shape = Shape::new(&spec.input, &spec.keys, time, &spec.calls)?;
-        let lifetime = Lifetime::new(spec.close, spec.state_ttl);
+        let lifetime = Lifetime::new(spec.close, spec.state_ttl.filter(|_| !spec.is_global()));
         // Values with keys of their own could not expire together with their group.
         let members = if lifetime.ttl.is_some() {
             Members::InGroup

@@ -11,7 +11,8 @@ pub enum Emit {
     Append,
     /// Each group that got a row, changed or not. A group that loses its last row gives nothing.
     Update,
-    /// The retraction of each changed result, and the new one.
+    /// The retraction of each changed result, and the new one. A group that expires is retracted,
+    /// or its key's next result would stand beside the old one.
     Changes,
 }
 
@@ -59,6 +60,16 @@ impl Lifetime {
             Close::Watermark { .. } | Close::Key { .. } => tick.watermark,
             Close::Never | Close::Clock => tick.now,
         }
+    }
+
+    /// Whether groups that are freed are also retracted.
+    pub fn retracts(&self, emit: Emit) -> bool {
+        self.ttl.is_some() && emit == Emit::Changes
+    }
+
+    /// Whether time passing, with no rows, gives output.
+    pub fn wakes(&self, emit: Emit) -> bool {
+        self.close == Close::Clock || self.retracts(emit)
     }
 
     /// Whether a group that ends at `end` had closed before this step.

@@ -414,3 +414,25 @@ fn times_at_the_edge_of_the_range_are_set_aside() {
         (Cause::Unplaceable, 2)
     );
 }
+
+#[test]
+fn an_expired_group_leaves_a_stream_of_changes() {
+    let spec = Aggregate {
+        state_ttl: Some(10),
+        ..aggregate(sum(), Emit::Changes)
+    };
+    let mut chain = Chain::new(spec.stages().unwrap(), 1);
+    let mut table = Table::default();
+    for (now, key, expected) in [
+        (0, "a", "a 1"),
+        (5, "a", "a 2"),
+        (15, "a", "a 1"),
+        (25, "b", "b 1"),
+    ] {
+        chain.tick.now = now;
+        table.apply(&chain.step(vec![inserts(&[Event::new(0, key, 1)])], 0));
+        assert_eq!(table.lines(), [expected]);
+        chain.save_and_evict();
+        assert!(chain.wake_at().is_some_and(|time| time <= now + 10));
+    }
+}

@@ -13,7 +13,7 @@ use rillway_keyed::{Cache, Slot, SlotState};
 use super::Plan;
 use super::state::{Session, SessionId, SessionState};
 use crate::accumulate::Results;
-use crate::{BATCH_ROWS, Close, Emit, Operator, Output, Placement, Result, Rows, Tick};
+use crate::{BATCH_ROWS, Emit, Operator, Output, Placement, Result, Rows, Tick};
 
 pub(super) struct Sessions {
     plan: Arc<Plan>,
@@ -137,6 +137,12 @@ impl Sessions {
         ))
     }
 
+    fn retract(&mut self, sessions: &[(SessionId, Session)]) -> Result<Rows> {
+        let (batch, results) = self.rows_of(sessions)?;
+        let emitted = BooleanArray::from(results.succeeded(sessions.len()));
+        Ok(Rows::retractions(batch).filter(&emitted)?)
+    }
+
     /// Emits those of `ids` that are owed: all under `Append`, and otherwise the touched ones.
     fn report(&mut self, ids: &[SessionId], output: &mut Output) -> Result<()> {
         let all = self.plan.spec.emit == Emit::Append;
@@ -179,6 +185,15 @@ impl Sessions {
             closed.extend(state.lists[key as usize].drain(..count));
         }
         self.report(&closed, output)?;
+        if lifetime.retracts(self.plan.spec.emit) {
+            for chunk in closed.chunks(BATCH_ROWS) {
+                let expired: Vec<_> = chunk
+                    .iter()
+                    .map(|&id| (id, *self.cache.state().session(id)))
+                    .collect();
+                output.emit(self.retract(&expired)?);
+            }
+        }
         closed
             .into_iter()
             .for_each(|id| self.cache.state_mut().release(id));
@@ -213,10 +228,8 @@ impl Operator for Sessions {
             self.schedule(key, tick);
         }
         if !moves.replaced.is_empty() {
-            let (batch, results) = self.rows_of(&moves.replaced)?;
-            let emitted = BooleanArray::from(results.succeeded(moves.replaced.len()));
-            self.retractions
-                .push(Rows::retractions(batch).filter(&emitted)?);
+            let rows = self.retract(&moves.replaced)?;
+            self.retractions.push(rows);
         }
         if !moves.absorbed.is_empty() {
             self.absorb(&moves.absorbed, &mut ids)?;
@@ -252,6 +265,6 @@ impl Operator for Sessions {
     fn wake_at(&self) -> Option<i64> {
         self.cache
             .next_due()
-            .filter(|_| self.plan.spec.close == Close::Clock)
+            .filter(|_| self.plan.lifetime.wakes(self.plan.spec.emit))
     }
 }

@@ -174,3 +174,22 @@ fn an_early_row_that_would_make_a_session_too_long_stays_apart() {
         ["a 17..19 1 1 1", "a 19..29 4 4 1"]
     );
 }
+
+#[test]
+fn expired_sessions_leave_a_stream_of_changes() {
+    let spec = SessionAggregate {
+        close: Close::Never,
+        state_ttl: Some(10),
+        ..sessions(Gap::Fixed(5), Emit::Changes)
+    };
+    let mut chain = Chain::new(spec.stages().unwrap(), 1);
+    let mut table = Table::default();
+    table.apply(&chain.step(
+        vec![inserts(&[Event::new(1, "a", 1), Event::new(50, "a", 1)])],
+        0,
+    ));
+    chain.save_and_evict();
+    chain.tick.now = 10;
+    table.apply(&chain.step(vec![inserts(&[Event::new(2, "a", 7)])], 0));
+    assert_eq!(table.lines(), ["a 2..7 1 7 1"]);
+}
