@@ -1,0 +1,101 @@
+//! Runs stream plans: steps, exchange, watermarks, commits and recovery.
+
+mod checkpoint;
+mod client;
+mod clock;
+mod commit;
+mod dataflow;
+mod driver;
+mod failure;
+mod job;
+mod memory;
+mod relation;
+mod set_aside;
+mod status;
+mod supervisor;
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use arrow::array::{Array, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+pub use checkpoint::{Checkpoint, Counters};
+pub use client::{Event, client_schema, with_diff_field, with_diffs};
+pub use clock::Holder;
+pub use failure::{Failure, Result};
+pub use job::{Destination, Endpoint, Input, InputPolicy, Job};
+use memory::CacheBudget;
+pub use relation::part::{with_column, with_field};
+pub use relation::{Cursor, Head, Part, Portion, Relation, Shape, Staged, Write};
+use rillway_formats::json::{EncodeOptions, Encoder};
+use rillway_state::Store;
+pub use set_aside::{SetAsideRow, SetAsideTables};
+pub use status::{Phase, Status};
+pub use supervisor::Running;
+
+/// What all queries of a server share.
+#[derive(Clone)]
+pub struct Runtime {
+    pub store: Store,
+    pub set_aside: SetAsideTables,
+    cache: Arc<CacheBudget>,
+}
+
+impl Runtime {
+    /// `cache_bytes` bounds the operator state that all queries keep in memory.
+    pub fn open(store: Store, cache_bytes: usize) -> Result<Self> {
+        Checkpoint::sweep_scratch(&store)?;
+        let set_aside = SetAsideTables::open(&store)?;
+        Ok(Self {
+            store,
+            set_aside,
+            cache: CacheBudget::new(cache_bytes),
+        })
+    }
+}
+
+pub fn now_micros() -> i64 {
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, micros)
+}
+
+pub fn micros(duration: Duration) -> i64 {
+    duration.as_micros().try_into().unwrap_or(i64::MAX)
+}
+
+/// The same columns under `schema`'s names and nullability, at any depth.
+pub fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
+    let columns = batch.columns().iter().zip(schema.fields());
+    let columns = columns.map(
+        |(column, field)| match column.data_type() == field.data_type() {
+            true => Ok(column.clone()),
+            false => arrow::compute::cast(column, field.data_type()),
+        },
+    );
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)
+}
+
+/// The memory behind these rows alone, where the batch is a slice of a larger one.
+fn batch_bytes(batch: &RecordBatch) -> usize {
+    let bytes = |column: &Arc<dyn Array>| column.to_data().get_slice_memory_size().unwrap_or(0);
+    batch.columns().iter().map(bytes).sum()
+}
+
+fn json_rows(batch: &RecordBatch) -> Result<Vec<String>> {
+    let encoder = Encoder::for_batch(batch, &EncodeOptions::for_table(chrono_tz::UTC))?;
+    Ok((0..batch.num_rows()).map(|row| encoder.text(row)).collect())
+}
+
+/// Expressions are evaluated by recursion, to the depth that the parser allows.
+const STACK_BYTES: usize = 8 << 20;
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    Ok(std::thread::Builder::new()
+        .name(name.into())
+        .stack_size(STACK_BYTES)
+        .spawn(work)?)
+}

@@ -1,0 +1,107 @@
+//! The catalog as one statement's planner sees it.
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::MemTable;
+use parking_lot::Mutex;
+use rillway_functions::Tz;
+use rillway_plan::{PlanError, Planner, Relation, Settings, SqlFunction};
+
+use super::table::plain_table;
+use super::{Bound, Catalog};
+use crate::reader::{LeftOut, TableReader};
+use crate::{Error, Result, Shared, queries_table};
+
+pub(crate) struct Scope<'a> {
+    pub shared: &'a Shared,
+    pub catalog: &'a Catalog,
+    timezone: Tz,
+    pub left_out: LeftOut,
+    /// The error of a stored object that the statement named, and that does not bind.
+    broken: Mutex<Option<Error>>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(shared: &'a Shared, catalog: &'a Catalog, timezone: Tz) -> Self {
+        Self {
+            shared,
+            catalog,
+            timezone,
+            left_out: LeftOut::default(),
+            broken: Mutex::default(),
+        }
+    }
+
+    pub fn plan<T>(&self, plan: impl FnOnce(&Planner) -> Result<T, PlanError>) -> Result<T> {
+        plan(&Planner::new(
+            self,
+            Settings {
+                timezone: self.timezone,
+            },
+        ))
+        .map_err(|error| self.broken.lock().take().unwrap_or_else(|| error.into()))
+    }
+
+    fn bound(&self, name: &str) -> Option<&Bound> {
+        let bound = self.catalog.objects.get(name)?.bound.as_ref();
+        bound
+            .inspect_err(|&error| *self.broken.lock() = Some(error.clone()))
+            .ok()
+    }
+}
+
+impl rillway_plan::Catalog for Scope<'_> {
+    fn relation(&self, name: &str) -> Option<Relation> {
+        if name == queries_table::NAME {
+            return Some(Relation::Table(Arc::new(plain_table(
+                name,
+                queries_table::schema(),
+            ))));
+        }
+        match self.bound(name) {
+            Some(Bound::View(view)) => Some(Relation::View(view.clone())),
+            _ => Some(Relation::Table(self.catalog.table(name)?.table.clone())),
+        }
+    }
+
+    fn relation_names(&self) -> Vec<String> {
+        let objects = self.catalog.objects.iter();
+        let readable =
+            objects.filter(|(_, o)| o.table().is_some() || matches!(o.bound, Ok(Bound::View(_))));
+        let names = readable
+            .map(|(name, _)| name)
+            .chain(self.catalog.system.keys());
+        names
+            .cloned()
+            .chain([queries_table::NAME.to_owned()])
+            .collect()
+    }
+
+    fn function(&self, name: &str) -> Option<Arc<SqlFunction>> {
+        match self.bound(name)? {
+            Bound::Function(function) => Some(function.clone()),
+            _ => None,
+        }
+    }
+
+    fn reader(
+        &self,
+        table: &str,
+        options: &[(String, String)],
+    ) -> Result<Arc<dyn TableProvider>, PlanError> {
+        let invalid = |error: Error| PlanError::invalid(error.message);
+        let Some(entry) = self.catalog.table(table) else {
+            let rows = queries_table::rows(self.shared, self.catalog).map_err(invalid)?;
+            return Ok(Arc::new(MemTable::try_new(
+                rows.schema(),
+                vec![vec![rows]],
+            )?));
+        };
+        Ok(Arc::new(TableReader {
+            input: entry.input(options).map_err(invalid)?,
+            workers: self.shared.workers,
+            left_out: self.left_out.clone(),
+        }))
+    }
+}

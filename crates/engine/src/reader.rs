@@ -1,0 +1,179 @@
+//! A table up to its present end, for DataFusion's executor.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::error::DataFusionError;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use rillway_connectors::{Chunk, Limit, SourceRequest};
+use rillway_runtime::{Input, relabel};
+use tokio::sync::mpsc;
+
+use crate::{Error, Result, blocking};
+
+const POLL_BYTES: usize = 4 << 20;
+/// How soon a reader that waits for its source notices that its query has gone.
+const CANCEL_CHECK: Duration = Duration::from_millis(200);
+
+/// The malformed records that a statement's readers passed over: how many, and the first.
+#[derive(Clone, Default)]
+pub(crate) struct LeftOut(Arc<Mutex<Option<(usize, String)>>>);
+
+impl LeftOut {
+    pub fn notice(&self) -> Option<String> {
+        let (count, first) = self.0.lock().take()?;
+        let rows = if count == 1 { "row" } else { "rows" };
+        Some(format!(
+            "{count} rejected {rows} left out, starting with {first}"
+        ))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct TableReader {
+    pub input: Input,
+    pub workers: usize,
+    pub left_out: LeftOut,
+}
+
+impl fmt::Debug for TableReader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.input.table)
+    }
+}
+
+#[async_trait]
+impl TableProvider for TableReader {
+    fn schema(&self) -> SchemaRef {
+        self.input.endpoint.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&[usize]>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
+        let whole = self.schema();
+        let projection =
+            projection.map_or_else(|| (0..whole.fields().len()).collect(), <[usize]>::to_vec);
+        let schema = Arc::new(whole.project(&projection)?);
+        let scan = Arc::new(Scan {
+            reader: self.clone(),
+            projection,
+            schema: schema.clone(),
+        });
+        Ok(Arc::new(StreamingTableExec::try_new(
+            schema,
+            vec![scan],
+            None,
+            [],
+            false,
+            limit,
+        )?))
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Scan {
+    reader: TableReader,
+    projection: Vec<usize>,
+    schema: SchemaRef,
+}
+
+impl PartitionStream for Scan {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// One thread polls, and others decode, with the chunks kept in order.
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let (scan, in_flight) = (Arc::new(self.clone()), 2 * self.reader.workers);
+        let (sender, mut chunks) = mpsc::channel(in_flight);
+        let polling = blocking({
+            let scan = scan.clone();
+            move || scan.poll_to_end(&sender)
+        });
+        let decoding =
+            stream::poll_fn(move |context| chunks.poll_recv(context)).map(move |chunk| {
+                let scan = scan.clone();
+                blocking(move || scan.decode(&*chunk))
+            });
+        let ending = stream::once(polling).filter_map(async |polled| polled.err().map(Err));
+        let batches = decoding
+            .buffered(in_flight)
+            .chain(ending)
+            .map(|batch| Ok(batch?));
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
+    }
+}
+
+impl Scan {
+    fn poll_to_end(&self, chunks: &mpsc::Sender<Arc<dyn Chunk>>) -> Result<()> {
+        let Input {
+            endpoint, policy, ..
+        } = &self.reader.input;
+        let this_thread = std::thread::current();
+        let mut source = endpoint.source(SourceRequest {
+            projection: self.projection.clone(),
+            position: endpoint.start_position(true)?,
+            idle_timeout: policy.idle_timeout,
+            wake: Arc::new(move || this_thread.unpark()),
+        })?;
+        source.mark()?;
+        while !chunks.is_closed() {
+            let polled = source.poll(&Limit {
+                bytes: POLL_BYTES,
+                stop_at_mark: true,
+                paused: &[],
+            })?;
+            let is_waiting = polled.is_empty();
+            for chunk in polled {
+                chunks.blocking_send(chunk).ok();
+            }
+            if source.reached_mark() {
+                break;
+            } else if is_waiting {
+                std::thread::park_timeout(CANCEL_CHECK);
+            }
+        }
+        Ok(())
+    }
+
+    fn decode(&self, chunk: &dyn Chunk) -> Result<RecordBatch> {
+        let Input { table, policy, .. } = &self.reader.input;
+        let decoded = chunk.decode()?;
+        if decoded.diffs.iter().flatten().any(|&diff| diff < 0) {
+            return Err(Error::invalid(format!(
+                "table \"{table}\" holds retractions. Read it through a materialized view."
+            )));
+        }
+        if let Some((record, reason)) = decoded.malformed.first() {
+            let first = format!("{}: {reason}", record.position);
+            if !policy.dead_letter {
+                return Err(Error::invalid(format!(
+                    "{}. To leave such records out, read FROM {table} WITH (on_error = 'dead_letter').",
+                    first.trim_end_matches('.')
+                )));
+            }
+            self.reader.left_out.0.lock().get_or_insert((0, first)).0 += decoded.malformed.len();
+        }
+        Ok(relabel(&decoded.batch, &self.schema)?)
+    }
+}

@@ -1,0 +1,195 @@
+//! One client's settings, and the way from its SQL to the code that runs it.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use parking_lot::Mutex;
+use rillway_functions::Tz;
+use rillway_sql::{Show, Statement};
+
+use crate::catalog::{Scope, Text};
+use crate::statements::{
+    alter, backup, define, explain, insert, select, show, subscribe, wait, why,
+};
+use crate::{Error, Response, Result, Shared, blocking, shutting_down};
+
+#[derive(Clone)]
+pub struct Session {
+    pub(crate) shared: Arc<Shared>,
+    timezone: Arc<Mutex<Tz>>,
+}
+
+impl Session {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            shared,
+            timezone: Arc::new(Mutex::new(Tz::UTC)),
+        }
+    }
+
+    pub fn timezone(&self) -> Tz {
+        *self.timezone.lock()
+    }
+
+    /// Runs one statement. One that gives no rows has taken effect on return.
+    pub async fn execute(&self, sql: &str) -> Result<Response> {
+        if self.shared.is_closing() {
+            return Err(shutting_down());
+        }
+        self.run(rillway_sql::parse(sql)?, sql).await
+    }
+
+    /// The columns that `execute` would give, with nothing changed and no query run.
+    pub async fn describe(&self, sql: &str) -> Result<SchemaRef> {
+        match rillway_sql::parse(sql)? {
+            Statement::Select { query, emit } => {
+                self.planning(move |scope| select::schema(scope, &query, emit))
+                    .await
+            }
+            Statement::Subscribe { name, .. } => subscribe::schema(&self.shared.catalog(), &name),
+            Statement::Explain { .. } | Statement::ExplainObject { .. } => explain::schema(),
+            statement @ (Statement::Show(_)
+            | Statement::Describe(_)
+            | Statement::DescribeQuery(_)
+            | Statement::Why(_)) => Ok(self.run(statement, sql).await?.schema),
+            _ => Ok(Arc::new(Schema::empty())),
+        }
+    }
+
+    /// Inserts rows whose columns are matched by name, and returns once they are durable.
+    pub async fn append(&self, table: &str, batches: Vec<RecordBatch>) -> Result<usize> {
+        insert::append(self, &table.to_lowercase(), batches).await
+    }
+
+    /// Runs `work` on the catalog as it is now, where it may block.
+    pub(crate) async fn planning<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Scope) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (shared, timezone) = (self.shared.clone(), self.timezone());
+        blocking(move || work(&Scope::new(&shared, &shared.catalog(), timezone))).await
+    }
+
+    /// Runs `work` while nothing else changes the catalog.
+    async fn defining(
+        &self,
+        work: impl FnOnce(&Shared) -> Result<Response> + Send + 'static,
+    ) -> Result<Response> {
+        let shared = self.shared.clone();
+        blocking(move || {
+            let _defining = shared.defining.lock();
+            if shared.is_closing() {
+                Err(shutting_down())
+            } else {
+                work(&shared)
+            }
+        })
+        .await
+    }
+
+    async fn run(&self, statement: Statement, sql: &str) -> Result<Response> {
+        let (shared, timezone) = (&self.shared, self.timezone());
+        let text = || Text {
+            sql: sql.trim().to_owned(),
+            timezone: timezone.name().to_owned(),
+            inferred: None,
+        };
+        match statement {
+            Statement::Select { query, emit: None } => select::bounded(self, query).await,
+            Statement::Select {
+                query,
+                emit: Some(emit),
+            } => {
+                self.planning(move |scope| select::stream(scope, &query, emit))
+                    .await
+            }
+            Statement::Insert(statement) => insert::insert(self, statement).await,
+            Statement::Update(update) => insert::update(self, *update).await,
+            Statement::Delete { table, filter } => insert::delete(self, table, filter).await,
+            Statement::Create(create) => {
+                let text = text();
+                self.defining(move |shared| define::create(shared, &create, text))
+                    .await
+            }
+            Statement::Drop {
+                kind,
+                name,
+                if_exists,
+                cascade,
+            } => {
+                self.defining(move |shared| define::drop(shared, kind, &name, if_exists, cascade))
+                    .await
+            }
+            Statement::AlterQuery { name, action } => {
+                self.defining(move |shared| alter::alter(shared, &name, action, timezone))
+                    .await
+            }
+            Statement::Show(Show::Setting(name)) => {
+                check_setting(&name)?;
+                Response::lines("timezone", timezone.name())
+            }
+            Statement::Show(what) => self.planning(move |scope| show::show(scope, what)).await,
+            Statement::Describe(name) => {
+                self.planning(move |scope| show::describe(scope, &name))
+                    .await
+            }
+            Statement::DescribeQuery(query) => {
+                self.planning(move |scope| {
+                    show::columns(&*select::schema(scope, &query, None)?, None)
+                })
+                .await
+            }
+            Statement::Explain { analyze, statement } => {
+                let text = text();
+                self.planning(move |scope| explain::statement(scope, *statement, analyze, text))
+                    .await
+            }
+            Statement::ExplainObject { analyze, name } => {
+                self.planning(move |scope| explain::object(scope, &name, analyze))
+                    .await
+            }
+            Statement::Set { name, value } => {
+                check_setting(&name)?;
+                *self.timezone.lock() = parse_timezone(&value)?;
+                Ok(Response::done("SET", Vec::new()))
+            }
+            Statement::Flush(name) => wait::flush(shared, name.as_deref()).await,
+            Statement::Await(name) => wait::until_finished(shared, &name).await,
+            Statement::Why(name) => why::why(shared, &name, timezone),
+            Statement::Subscribe { name, after } => subscribe::subscribe(shared, &name, after),
+            Statement::Ack { name, batch } => {
+                self.planning(move |scope| subscribe::acknowledge(scope.catalog, &name, batch))
+                    .await
+            }
+            Statement::Backup { path } => {
+                self.planning(move |scope| backup::backup(scope.shared, &path))
+                    .await
+            }
+        }
+    }
+}
+
+fn check_setting(name: &str) -> Result<()> {
+    match name {
+        "timezone" | "spark.sql.session.timezone" => Ok(()),
+        _ => Err(Error::invalid(format!(
+            "there is no setting \"{name}\". The one setting is timezone."
+        ))),
+    }
+}
+
+fn parse_timezone(name: &str) -> Result<Tz> {
+    let zones = chrono_tz::TZ_VARIANTS.iter();
+    zones
+        .clone()
+        .find(|zone| zone.name().eq_ignore_ascii_case(name))
+        .copied()
+        .ok_or_else(|| {
+            let nearest = rillway_sql::nearest(name, zones.map(|zone| zone.name()));
+            let example = nearest.unwrap_or_else(|| "Europe/Paris".into());
+            Error::invalid(format!(
+                "'{name}' is not a time zone. Name one of the tz database, such as '{example}'."
+            ))
+        })
+}

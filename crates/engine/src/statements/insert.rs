@@ -1,0 +1,332 @@
+//! `INSERT`, `UPDATE`, `DELETE`, and rows that a client sends as Arrow.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, new_null_array};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use rillway_connectors::{Encoder, Marker, Payload, Sink, SinkRequest};
+use rillway_functions::{Tz, cast_array};
+use rillway_operators::Rows;
+use rillway_plan::Matching;
+use rillway_runtime::{Endpoint, Relation, Write};
+use rillway_sql::{Insert, InsertTarget, Statement, Update, ast, quote_name};
+
+use super::select::run_bounded;
+use crate::catalog::Target;
+use crate::{Error, Response, Result, Session, Shared, blocking};
+
+/// A larger insert into an outside table is sent in several commits.
+const COMMIT_BYTES: usize = 64 << 20;
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+pub(crate) async fn insert(
+    session: &Session,
+    Insert { target, query }: Insert,
+) -> Result<Response> {
+    let planned = session.planning(move |scope| {
+        let target = Target::find(scope.catalog, &target)?;
+        let plan = scope.plan(|planner| planner.bounded(&query, target.columns.as_ref()))?;
+        Ok((target, plan, scope.left_out.clone()))
+    });
+    let (target, plan, left_out) = planned.await?;
+    let batches = run_bounded(&session.shared, &plan).await?;
+    let rows = write(&session.shared, &target, plan.schema(), batches).await?;
+    Ok(Response::done(
+        format!("INSERT {rows}"),
+        left_out.notice().into_iter().collect(),
+    ))
+}
+
+pub(crate) async fn append(
+    session: &Session,
+    table: &str,
+    batches: Vec<RecordBatch>,
+) -> Result<usize> {
+    let target = whole_table(&session.shared, table)?;
+    let given = batches.first().map(RecordBatch::schema);
+    let Some(schema) = target.takes.schema.clone().or(given) else {
+        return Ok(0);
+    };
+    let (columns, timezone, label) = (
+        schema.clone(),
+        session.timezone(),
+        format!("table \"{table}\""),
+    );
+    let matched = blocking(move || {
+        let matched = batches
+            .iter()
+            .map(|batch| match_by_name(batch, &columns, timezone));
+        matched
+            .collect::<Result<Vec<_>>>()
+            .map_err(|error| error.within(&label))
+    });
+    write(
+        &session.shared,
+        &target,
+        schema,
+        stream::iter(matched.await?).map(Ok).boxed(),
+    )
+    .await
+}
+
+fn whole_table(shared: &Shared, table: &str) -> Result<Target> {
+    let target = InsertTarget {
+        table: table.to_owned(),
+        columns: Vec::new(),
+        by_name: false,
+    };
+    Target::find(&shared.catalog(), &target)
+}
+
+fn column_index(schema: &Schema, name: &str) -> Result<usize> {
+    let names = schema.fields().iter().map(|field| field.name());
+    names
+        .clone()
+        .position(|column| column.eq_ignore_ascii_case(name))
+        .ok_or_else(|| {
+            let hint =
+                rillway_sql::nearest(name, names).map(|near| format!(" Did you mean \"{near}\"?"));
+            Error::invalid(format!(
+                "there is no column \"{name}\" to write.{}",
+                hint.unwrap_or_default()
+            ))
+        })
+}
+
+fn match_by_name(batch: &RecordBatch, schema: &Schema, timezone: Tz) -> Result<RecordBatch> {
+    let mut columns = vec![None; schema.fields().len()];
+    for (given, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let (name, index) = (given.name(), column_index(schema, given.name())?);
+        let cast = cast_array(column, schema.field(index).data_type(), timezone);
+        let cast =
+            cast.map_err(|error| Error::from(error).within(&format!("column \"{name}\"")))?;
+        if columns[index].replace(cast).is_some() {
+            return Err(Error::invalid(format!("column \"{name}\" is given twice.")));
+        }
+    }
+    let columns = schema.fields().iter().zip(columns).map(|(field, column)| {
+        (
+            field.name(),
+            column.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows())),
+            true,
+        )
+    });
+    Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
+}
+
+fn encode(encoder: &dyn Encoder, rows: &Rows) -> Result<Payload> {
+    let encoded = encoder.encode(
+        &rows.batch,
+        rows.diffs.as_ref().map(|diffs| &diffs.values()[..]),
+    )?;
+    match encoded.refused.into_iter().next() {
+        Some((_, reason)) => Err(Error::invalid(reason)),
+        None => Ok(encoded.payload),
+    }
+}
+
+async fn write(
+    shared: &Shared,
+    target: &Target,
+    schema: SchemaRef,
+    batches: Batches,
+) -> Result<usize> {
+    match &target.entry.endpoint {
+        Endpoint::Inner(relation) => {
+            let rows: Vec<_> = batches.map_ok(Rows::inserts).try_collect().await?;
+            let count = rows.iter().map(Rows::len).sum();
+            let _changing = target.entry.changing.lock().await;
+            commit_inner(relation.clone(), rows).await.map(|()| count)
+        }
+        Endpoint::External(connector) => {
+            let (connector, console) = (
+                connector.clone(),
+                shared.console.writer(&target.entry.table.name),
+            );
+            let request = SinkRequest {
+                schema,
+                writer: None,
+                overwrite: false,
+                console,
+            };
+            write_outside(
+                blocking(move || Ok(connector.sink(request)?)).await?,
+                batches,
+            )
+            .await
+        }
+    }
+}
+
+async fn commit_inner(relation: Arc<Relation>, rows: Vec<Rows>) -> Result<()> {
+    blocking(move || {
+        let encoder = relation.encoder();
+        let payloads = rows
+            .iter()
+            .map(|rows| encode(&*encoder, rows))
+            .collect::<Result<_>>()?;
+        Ok(relation.write(Write::payloads(payloads))?)
+    })
+    .await
+}
+
+async fn write_outside(mut sink: Box<dyn Sink>, batches: Batches) -> Result<usize> {
+    let encoder = sink.encoder();
+    let mut encoded = batches
+        .and_then(|batch| {
+            let (encoder, rows) = (encoder.clone(), batch.num_rows());
+            blocking(move || Ok((encode(&*encoder, &Rows::inserts(batch))?, rows)))
+        })
+        .boxed();
+    let mut written = 0;
+    let partly = |error: Error, written| match written {
+        0 => error,
+        _ => error.within(&format!("after {written} rows were written")),
+    };
+    loop {
+        let (mut payloads, mut bytes, mut rows) = (Vec::new(), 0, 0);
+        while bytes < COMMIT_BYTES
+            && let Some((payload, count)) =
+                encoded.try_next().await.map_err(|e| partly(e, written))?
+        {
+            (bytes, rows) = (bytes + payload.bytes, rows + count);
+            payloads.push(payload);
+        }
+        let committing = blocking(move || {
+            if !payloads.is_empty() {
+                sink.commit(payloads, Marker { epoch: 0, token: 0 })?;
+            }
+            // Closing a sink can block too.
+            Ok((bytes >= COMMIT_BYTES).then_some(sink))
+        });
+        let open = committing.await.map_err(|error| partly(error, written))?;
+        written += rows;
+        let Some(open) = open else { return Ok(written) };
+        sink = open;
+    }
+}
+
+pub(crate) async fn update(session: &Session, update: Update) -> Result<Response> {
+    let rows = change(
+        session,
+        &update.table,
+        update.filter,
+        Some(update.assignments),
+    )
+    .await?;
+    Ok(Response::done(format!("UPDATE {rows}"), Vec::new()))
+}
+
+pub(crate) async fn delete(
+    session: &Session,
+    table: String,
+    filter: Option<Box<ast::Expr>>,
+) -> Result<Response> {
+    let rows = change(session, &table, filter.map(|filter| *filter), None).await?;
+    Ok(Response::done(format!("DELETE {rows}"), Vec::new()))
+}
+
+/// Retracts the rows that pass `filter` and, given `assignments`, inserts their new versions.
+async fn change(
+    session: &Session,
+    table: &str,
+    filter: Option<ast::Expr>,
+    assignments: Option<Vec<(ast::Ident, ast::Expr)>>,
+) -> Result<usize> {
+    let label = format!("table \"{table}\"");
+    let entry = whole_table(&session.shared, table)?.entry;
+    let relation = match &entry.endpoint {
+        Endpoint::Inner(relation) if relation.is_changing() => relation.clone(),
+        _ => {
+            return Err(Error::invalid(format!(
+                "{label} only takes inserts. UPDATE and DELETE need an inner table with a PRIMARY KEY."
+            )));
+        }
+    };
+    let schema = relation.schema();
+    let width = schema.fields().len();
+    let name =
+        |field: &Arc<Field>| ast::Expr::Identifier(ast::Ident::with_quote('"', field.name()));
+    let mut selected: Vec<_> = schema.fields().iter().map(name).collect();
+    if let Some(assignments) = assignments {
+        selected.extend_from_within(..);
+        for (column, value) in assignments {
+            let index =
+                column_index(&schema, &column.value).map_err(|error| error.within(&label))?;
+            if entry.table.primary_key.contains(&index) {
+                return Err(Error::invalid(format!(
+                    "{label}: \"{}\" is in the PRIMARY KEY, and a new key could overwrite another \
+                     row. DELETE the row and INSERT it again.",
+                    column.value
+                )));
+            }
+            selected[width + index] = value;
+        }
+    }
+
+    let fields = schema
+        .fields()
+        .iter()
+        .cycle()
+        .take(selected.len())
+        .map(|f| f.as_ref().clone());
+    let fields: Vec<_> = fields
+        .enumerate()
+        .map(|(index, field)| field.with_name(format!("c{index}")))
+        .collect();
+    let target = rillway_plan::Target {
+        table: table.to_owned(),
+        schema: Arc::new(Schema::new(fields)),
+        matching: Matching::ByPosition,
+    };
+    let query = select_from(table, selected, filter)?;
+    let _changing = entry.changing.lock().await;
+    let plan = session
+        .planning(move |scope| scope.plan(|p| p.bounded(&query, Some(&target))))
+        .await?;
+    let found: Vec<_> = run_bounded(&session.shared, &plan)
+        .await?
+        .try_collect()
+        .await?;
+
+    let mut rows = Vec::new();
+    for batch in &found {
+        let columns: Vec<_> = (0..batch.num_columns()).collect();
+        for (version, make) in columns
+            .chunks(width)
+            .zip([Rows::retractions, Rows::inserts])
+        {
+            rows.push(make(batch.project(version)?));
+        }
+    }
+    commit_inner(relation, rows).await?;
+    Ok(found.iter().map(RecordBatch::num_rows).sum())
+}
+
+/// The user's expressions go in as trees, never as text.
+fn select_from(
+    table: &str,
+    columns: Vec<ast::Expr>,
+    filter: Option<ast::Expr>,
+) -> Result<Box<ast::Query>> {
+    let table: Vec<_> = table.split('.').map(quote_name).collect();
+    if let Statement::Select { mut query, .. } =
+        rillway_sql::parse(&format!("SELECT * FROM {}", table.join(".")))?
+        && let ast::SetExpr::Select(select) = &mut *query.body
+    {
+        let named = |(index, expr)| ast::SelectItem::ExprWithAlias {
+            expr,
+            alias: ast::Ident::new(format!("__{index}")),
+        };
+        select.projection = columns.into_iter().enumerate().map(named).collect();
+        select.selection = filter;
+        return Ok(query);
+    }
+    Err(Error::new(
+        crate::ErrorKind::Internal,
+        "a SELECT did not parse as one",
+    ))
+}

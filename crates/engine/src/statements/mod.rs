@@ -1,0 +1,13 @@
+//! Each kind of statement.
+
+pub(crate) mod alter;
+pub(crate) mod backup;
+mod change;
+pub(crate) mod define;
+pub(crate) mod explain;
+pub(crate) mod insert;
+pub(crate) mod select;
+pub(crate) mod show;
+pub(crate) mod subscribe;
+pub(crate) mod wait;
+pub(crate) mod why;

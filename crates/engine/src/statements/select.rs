@@ -1,0 +1,189 @@
+//! `SELECT`, bounded or as a stream to the client.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt};
+use rillway_plan::{BoundedPlan, StreamOptions, StreamPlan};
+use rillway_runtime::{
+    Checkpoint, Destination, Failure, Job, Phase, Running, Status, client_schema,
+};
+use rillway_sql::{Emit, EmitMode, ast};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
+
+use crate::catalog::{Scope, stream_inputs};
+use crate::{
+    Error, ErrorKind, Event, MAX_OPEN_STREAMS, Response, Result, Session, Shared, shutting_down,
+};
+
+/// How far a stream may run ahead of its client.
+const QUEUED_EVENTS: usize = 8;
+
+pub(crate) fn schema(scope: &Scope, query: &ast::Query, emit: Option<Emit>) -> Result<SchemaRef> {
+    match emit {
+        Some(emit) => Ok(client_schema(&plan_stream(scope, query, emit.mode)?)),
+        None => Ok(scope.plan(|planner| planner.describe(query))?.schema),
+    }
+}
+
+pub(super) fn plan_stream(scope: &Scope, query: &ast::Query, mode: EmitMode) -> Result<StreamPlan> {
+    let options = StreamOptions {
+        mode,
+        target: None,
+        state_ttl: None,
+        max_session_length: None,
+    };
+    scope.plan(|planner| planner.stream(query, &options))
+}
+
+pub(crate) async fn bounded(session: &Session, query: Box<ast::Query>) -> Result<Response> {
+    let planned = session.planning(move |scope| {
+        Ok((
+            scope.plan(|planner| planner.bounded(&query, None))?,
+            scope.left_out.clone(),
+        ))
+    });
+    let (plan, left_out) = planned.await?;
+    let notice = stream::once(async move { left_out.notice() });
+    let notice = notice.filter_map(async |notice| Some(Ok(Event::Notice(notice?))));
+    let events = run_bounded(&session.shared, &plan)
+        .await?
+        .map_ok(Event::Rows)
+        .chain(notice)
+        .boxed();
+    Ok(Response {
+        schema: plan.schema(),
+        tag: None,
+        streaming: false,
+        events,
+    })
+}
+
+pub(super) async fn run_bounded(
+    shared: &Shared,
+    plan: &BoundedPlan,
+) -> Result<BoxStream<'static, Result<arrow::array::RecordBatch>>> {
+    Ok(plan
+        .execute(shared.bounded.clone(), shared.workers)
+        .await?
+        .err_into()
+        .boxed())
+}
+
+pub(crate) fn stream(scope: &Scope, query: &ast::Query, emit: Emit) -> Result<Response> {
+    let shared = scope.shared;
+    let permit = admit(shared)?;
+    let plan = Arc::new(plan_stream(scope, query, emit.mode)?);
+    let inputs: Vec<_> = stream_inputs(scope.catalog, &plan)?
+        .into_iter()
+        .map(|(input, _)| input)
+        .collect();
+    let positions = inputs
+        .iter()
+        .map(|input| input.endpoint.start_position(false));
+    let checkpoint = Checkpoint::start(
+        &shared.runtime.store,
+        &plan,
+        positions.collect::<Result<_, _>>()?,
+    )?;
+    let (sender, events) = mpsc::channel(QUEUED_EVENTS);
+    let job = Job {
+        name: "SELECT".into(),
+        plan: plan.clone(),
+        inputs,
+        destination: Destination::Client(sender),
+        trigger: emit.trigger,
+        workers: shared.workers,
+        dead_letter: false,
+        skip: Vec::new(),
+        cache: None,
+    };
+    let (publisher, status) = watch::channel(Status::new(Phase::Running, &checkpoint));
+    let running = shared.runtime.start(job, checkpoint, publisher)?;
+    let watched = Watched {
+        events,
+        status,
+        retrying: false,
+        _running: running,
+    };
+    let events = stream::try_unfold(watched, async |mut watched| {
+        Ok(watched.next().await?.map(|event| (event, watched)))
+    });
+    Ok(open_stream(shared, permit, client_schema(&plan), events))
+}
+
+struct Watched {
+    events: mpsc::Receiver<Event>,
+    status: watch::Receiver<Status>,
+    retrying: bool,
+    _running: Running,
+}
+
+impl Watched {
+    async fn next(&mut self) -> Result<Option<Event>> {
+        loop {
+            let was_retrying = self.retrying;
+            let turns =
+                |status: &Status| matches!(status.phase, Phase::Retrying(_)) != was_retrying;
+            let turned = async { Some(self.status.wait_for(turns).await.ok()?.phase.clone()) };
+            tokio::select! {
+                biased;
+                event = self.events.recv() => return event.map_or_else(|| self.ending(), |event| Ok(Some(event))),
+                Some(phase) = turned => {
+                    self.retrying = !was_retrying;
+                    if let Phase::Retrying(cause) = phase {
+                        return Ok(Some(Event::Notice(format!("retrying: {cause}"))));
+                    }
+                }
+            }
+        }
+    }
+
+    fn ending(&self) -> Result<Option<Event>> {
+        match &self.status.borrow().phase {
+            Phase::Failed(failure @ Failure::Record { .. }) => Err(Error::invalid(format!(
+                "{}. To leave such records out, read the table WITH (on_error = 'dead_letter').",
+                failure.to_string().trim_end_matches('.')
+            ))),
+            Phase::Failed(failure) => Err(failure.clone().into()),
+            _ => Ok(None),
+        }
+    }
+}
+
+pub(super) fn admit(shared: &Shared) -> Result<OwnedSemaphorePermit> {
+    shared
+        .open_streams
+        .clone()
+        .try_acquire_owned()
+        .map_err(|_| {
+            let message = format!(
+                "the server has its limit of {MAX_OPEN_STREAMS} open streams. Close one first."
+            );
+            Error::new(ErrorKind::Exhausted, message)
+        })
+}
+
+/// A stream that holds its place until it is dropped, and ends with an error at shutdown.
+pub(super) fn open_stream(
+    shared: &Shared,
+    permit: OwnedSemaphorePermit,
+    schema: SchemaRef,
+    events: impl Stream<Item = Result<Event>> + Send + 'static,
+) -> Response {
+    let state = (events.boxed(), shared.closing.subscribe(), permit);
+    let events = stream::try_unfold(state, async |(mut events, mut closing, permit)| {
+        let event = tokio::select! {
+            event = events.try_next() => event?,
+            _ = closing.wait_for(|closing| *closing) => return Err(shutting_down()),
+        };
+        Ok(event.map(|event| (event, (events, closing, permit))))
+    });
+    Response {
+        schema,
+        tag: None,
+        streaming: true,
+        events: events.boxed(),
+    }
+}

@@ -1,0 +1,140 @@
+//! `SUBSCRIBE` and `ACK`.
+
+use std::sync::Arc;
+
+use arrow::array::Int64Array;
+use arrow::datatypes::{DataType, SchemaRef};
+use futures::{TryStreamExt, stream};
+use rillway_connectors::Waker;
+use rillway_runtime::{
+    Cursor, Relation, Shape, with_column, with_diff_field, with_diffs, with_field,
+};
+use tokio::sync::Notify;
+
+use super::select::{admit, open_stream};
+use crate::catalog::{Catalog, Object};
+use crate::{Error, Event, Response, Result, Shared, blocking};
+
+const BATCH: &str = "_batch";
+const READ_BYTES: usize = 1 << 20;
+
+fn subscribed<'a>(catalog: &'a Catalog, name: &str) -> Result<(&'a Object, &'a Arc<Relation>)> {
+    let object = catalog.get("view or query", name)?;
+    object.bound.as_ref().map_err(Error::clone)?;
+    let relation = object.relation().ok_or_else(|| {
+        Error::invalid(format!(
+            "{} keeps no batches. SUBSCRIBE takes a materialized view, a query with no sink or an \
+             inner table; anything else streams with SELECT … EMIT.",
+            object.label()
+        ))
+    })?;
+    Ok((object, relation))
+}
+
+pub(crate) fn schema(catalog: &Catalog, name: &str) -> Result<SchemaRef> {
+    Ok(columns(subscribed(catalog, name)?.1))
+}
+
+fn columns(relation: &Relation) -> SchemaRef {
+    with_diff_field(&with_field(&relation.schema(), BATCH, DataType::Int64))
+}
+
+fn check_issued(object: &Object, relation: &Relation, batch: u64) -> Result<()> {
+    let head = relation.head();
+    if (head.first..=head.last).contains(&batch) {
+        return Ok(());
+    }
+    let (label, first, last) = (object.label(), head.first, head.last);
+    Err(Error::invalid(format!(
+        "{label} did not issue batch {batch}: its numbers run from {first} to {last}. \
+         If it was made again, SUBSCRIBE from its start."
+    )))
+}
+
+pub(crate) fn subscribe(shared: &Shared, name: &str, after: Option<u64>) -> Result<Response> {
+    let catalog = shared.catalog();
+    let (object, relation) = subscribed(&catalog, name)?;
+    if let Some(after) = after {
+        check_issued(object, relation, after)?;
+        if after < relation.head().trimmed {
+            return Err(Error::invalid(format!(
+                "{} no longer keeps the batches after {after}. SUBSCRIBE without AFTER.",
+                object.label()
+            )));
+        }
+    }
+    let news = Arc::new(Notify::new());
+    let waker: Waker = Arc::new({
+        let news = news.clone();
+        move || news.notify_one()
+    });
+    relation.watch(&waker);
+    let subscriber = Subscriber {
+        cursor: Cursor::new(relation.clone(), after),
+        relation: relation.clone(),
+        news,
+        _waker: waker,
+    };
+    let events = stream::try_unfold(subscriber, Subscriber::next);
+    let events = events
+        .map_ok(|events| stream::iter(events.into_iter().map(Ok)))
+        .try_flatten();
+    Ok(open_stream(
+        shared,
+        admit(shared)?,
+        columns(relation),
+        events,
+    ))
+}
+
+struct Subscriber {
+    relation: Arc<Relation>,
+    cursor: Cursor,
+    news: Arc<Notify>,
+    _waker: Waker,
+}
+
+impl Subscriber {
+    async fn next(mut self) -> Result<Option<(Vec<Event>, Self)>> {
+        loop {
+            let events;
+            (events, self) = blocking(move || Ok((self.read()?, self))).await?;
+            if !events.is_empty() {
+                return Ok(Some((events, self)));
+            }
+            self.news.notified().await;
+        }
+    }
+
+    fn read(&mut self) -> Result<Vec<Event>> {
+        let mut events = Vec::new();
+        for portion in self.cursor.read(READ_BYTES, u64::MAX)? {
+            for part in &portion.parts {
+                let rows = part.decode(&self.relation)?;
+                let numbers = Arc::new(Int64Array::from_value(portion.batch as i64, rows.len()));
+                let numbered = with_column(&rows.batch, BATCH, DataType::Int64, numbers)?;
+                let diffs = rows.diffs.as_ref().map(|diffs| &diffs.values()[..]);
+                events.push(Event::Rows(with_diffs(&numbered, diffs)?));
+            }
+            events.extend(
+                portion
+                    .ends_batch
+                    .then_some(Event::EndOfBatch(portion.batch)),
+            );
+        }
+        Ok(events)
+    }
+}
+
+pub(crate) fn acknowledge(catalog: &Catalog, name: &str, batch: u64) -> Result<Response> {
+    let (object, relation) = subscribed(catalog, name)?;
+    if *relation.shape() != Shape::Outbox {
+        return Err(Error::invalid(format!(
+            "{} waits for no ACK. To resume, use SUBSCRIBE {name} AFTER {batch}.",
+            object.label()
+        )));
+    }
+    check_issued(object, relation, batch)?;
+    relation.trim(batch)?;
+    Ok(Response::done("ACK", Vec::new()))
+}

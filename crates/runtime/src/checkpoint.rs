@@ -1,0 +1,154 @@
+//! What a query stores at each commit, beside its operators' state.
+
+use rillway_connectors::{Marker, Position};
+use rillway_operators::NO_WATERMARK;
+use rillway_plan::{Node, StreamPlan};
+use rillway_state::{Store, Transaction};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::SavedClock;
+use crate::set_aside::SetAsideRow;
+use crate::{Failure, Result};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub id: u64,
+    /// Names the sink's transaction and marker. Drawn at random, so a query made again under an
+    /// old name is a stranger to the old one's sink.
+    pub(crate) writer: u128,
+    pub(crate) epoch: u64,
+    /// What the sink holds. It trails `epoch` when epochs give no output.
+    pub(crate) marker: Option<Marker>,
+    /// The state of each stateful operator, in plan order.
+    pub(crate) tables: Vec<u64>,
+    /// One for each scan, in plan order.
+    pub positions: Vec<Position>,
+    pub(crate) clocks: Vec<SavedClock>,
+    pub watermark: i64,
+    pub(crate) now: i64,
+    pub counters: Counters,
+    /// It ends a run under `AVAILABLE NOW` or `ONCE`.
+    pub finished: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Counters {
+    pub rows_in: u64,
+    pub rows_out: u64,
+    pub rows_late: u64,
+    pub rows_rejected: u64,
+    pub rows_future: u64,
+    pub commits: u64,
+    pub state_bytes: u64,
+}
+
+/// An epoch that is durable here, and that the sink may or may not have committed.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Prepared {
+    pub checkpoint: Checkpoint,
+    pub set_aside: Vec<SetAsideRow>,
+}
+
+const SCRATCH_PREFIX: &str = "scratch/";
+
+impl Checkpoint {
+    /// A query that has read nothing.
+    pub fn start(store: &Store, plan: &StreamPlan, positions: Vec<Position>) -> Result<Self> {
+        let tables = plan
+            .nodes
+            .iter()
+            .filter(|node| is_stateful(node))
+            .map(|_| store.next_id());
+        Ok(Self {
+            id: store.next_id()?,
+            writer: rand::random(),
+            epoch: 0,
+            marker: None,
+            tables: tables.collect::<Result<_, _>>()?,
+            positions,
+            clocks: Vec::new(),
+            watermark: NO_WATERMARK,
+            now: 0,
+            counters: Counters::default(),
+            finished: false,
+        })
+    }
+
+    pub fn load(store: &Store, id: u64) -> Result<Self> {
+        read(store, &committed_key(id))?
+            .ok_or_else(|| Failure::Fatal("its checkpoint is missing from the store".into()))
+    }
+
+    /// Whether only the sink can say which epoch is the last.
+    pub fn is_in_doubt(&self, store: &Store) -> Result<bool> {
+        Ok(Prepared::load(store, self.id)?.is_some())
+    }
+
+    /// Makes this the committed epoch.
+    pub fn store(&self, transaction: &mut Transaction) -> Result<()> {
+        transaction.put(committed_key(self.id), postcard::to_stdvec(self)?);
+        transaction.delete(prepared_key(self.id));
+        Ok(())
+    }
+
+    /// Removes the checkpoint and the state.
+    pub fn discard(&self, transaction: &mut Transaction) {
+        transaction.delete(committed_key(self.id));
+        transaction.delete(prepared_key(self.id));
+        transaction.delete(scratch_key(self.id));
+        for &table in &self.tables {
+            transaction.drop_table(table);
+        }
+    }
+
+    /// Notes state that a query which is not durable has spilled, for `sweep_scratch`.
+    pub(crate) fn store_as_scratch(&self, transaction: &mut Transaction) -> Result<()> {
+        transaction.put(scratch_key(self.id), postcard::to_stdvec(self)?);
+        Ok(())
+    }
+
+    /// Removes spilled state that a crash left behind.
+    pub(crate) fn sweep_scratch(store: &Store) -> Result<()> {
+        for (_, bytes) in store.scan(SCRATCH_PREFIX)? {
+            let mut transaction = Transaction::default();
+            postcard::from_bytes::<Self>(&bytes)?.discard(&mut transaction);
+            store.commit(transaction)?;
+        }
+        Ok(())
+    }
+}
+
+impl Prepared {
+    pub fn load(store: &Store, id: u64) -> Result<Option<Self>> {
+        read(store, &prepared_key(id))
+    }
+
+    pub fn store(&self, transaction: &mut Transaction) -> Result<()> {
+        transaction.put(prepared_key(self.checkpoint.id), postcard::to_stdvec(self)?);
+        Ok(())
+    }
+}
+
+pub(crate) fn is_stateful(node: &Node) -> bool {
+    matches!(node, Node::Operator { blueprint, .. } if blueprint.state_signature().is_some())
+}
+
+pub(crate) fn read<T: DeserializeOwned>(store: &Store, key: &str) -> Result<Option<T>> {
+    Ok(store
+        .get(key)?
+        .map(|bytes| postcard::from_bytes(&bytes))
+        .transpose()?)
+}
+
+fn committed_key(id: u64) -> String {
+    format!("committed/{id}")
+}
+
+fn prepared_key(id: u64) -> String {
+    format!("prepared/{id}")
+}
+
+fn scratch_key(id: u64) -> String {
+    format!("{SCRATCH_PREFIX}{id}")
+}

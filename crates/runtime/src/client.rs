@@ -1,0 +1,96 @@
+//! A client as the sink of `SELECT … EMIT`.
+
+use std::sync::Arc;
+
+use arrow::array::{Int32Array, RecordBatch};
+use arrow::datatypes::{DataType, SchemaRef};
+use rillway_connectors::{ConnectorError, Encoded, Encoder, Marker, Payload, Result, Sink};
+use rillway_plan::{EmitMode, StreamPlan};
+use tokio::sync::mpsc;
+
+use crate::relation::part::{with_column, with_field};
+
+/// What a statement sends its client.
+#[derive(Clone, Debug)]
+pub enum Event {
+    Rows(RecordBatch),
+    EndOfBatch(u64),
+    Notice(String),
+}
+
+const DIFF: &str = "_diff";
+
+/// The columns that a client of this plan sees.
+pub fn client_schema(plan: &StreamPlan) -> SchemaRef {
+    match plan.mode {
+        EmitMode::Changes => with_diff_field(&plan.schema),
+        _ => plan.schema.clone(),
+    }
+}
+
+pub fn with_diff_field(schema: &SchemaRef) -> SchemaRef {
+    with_field(schema, DIFF, DataType::Int32)
+}
+
+pub fn with_diffs(batch: &RecordBatch, diffs: Option<&[i8]>) -> crate::Result<RecordBatch> {
+    let diffs = match diffs {
+        Some(diffs) => Int32Array::from_iter_values(diffs.iter().map(|&diff| diff.into())),
+        None => Int32Array::from_value(1, batch.num_rows()),
+    };
+    with_column(batch, DIFF, DataType::Int32, Arc::new(diffs))
+}
+
+pub(crate) struct ClientSink {
+    pub plan: Arc<StreamPlan>,
+    pub events: mpsc::Sender<Event>,
+    pub batches: u64,
+}
+
+struct ClientEncoder(Arc<StreamPlan>);
+
+impl Encoder for ClientEncoder {
+    fn encode(&self, batch: &RecordBatch, diffs: Option<&[i8]>) -> Result<Encoded> {
+        let shown = || match (crate::relabel(batch, &self.0.schema)?, self.0.mode) {
+            (batch, EmitMode::Changes) => with_diffs(&batch, diffs),
+            (batch, _) => Ok(batch),
+        };
+        let batch = shown().map_err(|failure| ConnectorError::Fatal(failure.to_string()))?;
+        let bytes = crate::batch_bytes(&batch);
+        Ok(Encoded {
+            payload: Payload {
+                data: Box::new(batch),
+                bytes,
+            },
+            refused: Vec::new(),
+        })
+    }
+}
+
+impl Sink for ClientSink {
+    fn encoder(&self) -> Arc<dyn Encoder> {
+        Arc::new(ClientEncoder(self.plan.clone()))
+    }
+
+    fn is_transactional(&self) -> bool {
+        false
+    }
+
+    fn recover(&mut self) -> Result<Option<Marker>> {
+        Ok(None)
+    }
+
+    fn commit(&mut self, payloads: Vec<Payload>, _: Marker) -> Result<()> {
+        let batches = payloads
+            .into_iter()
+            .filter_map(|p| p.data.downcast::<RecordBatch>().ok());
+        let rows = batches
+            .filter(|batch| batch.num_rows() > 0)
+            .map(|batch| Event::Rows(*batch));
+        self.batches += 1;
+        for event in rows.chain([Event::EndOfBatch(self.batches)]) {
+            let gone = |_| ConnectorError::Fatal("the client has left".into());
+            self.events.blocking_send(event).map_err(gone)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,197 @@
+//! The commit protocol, and recovery from any point in it.
+//!
+//! An epoch with output for a transactional sink is (a) stored as prepared, (b) committed by the
+//! sink together with a marker, and (c) stored as committed. Every other epoch is (c) alone, with
+//! an inner table's rows in the same transaction.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rillway_connectors::{Marker, Payload, Sink};
+use rillway_state::{Table, Transaction};
+use tokio::sync::watch;
+
+use crate::checkpoint::{Checkpoint, Prepared};
+use crate::relation::{Relation, Write};
+use crate::set_aside::SetAsideRow;
+use crate::{Failure, Result, Runtime, Status};
+
+/// Where an epoch's output goes when it commits.
+pub(crate) enum Target {
+    /// The sink has had each step as it ended.
+    Delivered,
+    /// Likewise, and nothing is stored but state that does not fit in memory.
+    Scratch,
+    Transactional(Box<dyn Sink>),
+    Inner {
+        relation: Arc<Relation>,
+        overwrite: bool,
+    },
+}
+
+pub(crate) struct Epoch {
+    pub checkpoint: Checkpoint,
+    pub payloads: Vec<Payload>,
+    pub set_aside: Vec<SetAsideRow>,
+}
+
+pub(crate) struct Committer {
+    runtime: Runtime,
+    query: String,
+    target: Target,
+    status: watch::Sender<Status>,
+    pub tables: Vec<Table>,
+    marker: Option<Marker>,
+}
+
+impl Committer {
+    /// Fences the old writer, and restores the epoch that the sink holds into `checkpoint`.
+    pub fn recover(
+        runtime: &Runtime,
+        query: &str,
+        mut target: Target,
+        status: watch::Sender<Status>,
+        checkpoint: &mut Checkpoint,
+    ) -> Result<Self> {
+        let store = &runtime.store;
+        let prepared = Prepared::load(store, checkpoint.id)?;
+        let held = match &mut target {
+            Target::Transactional(sink) => sink.recover()?,
+            _ => checkpoint.marker,
+        };
+        let in_doubt = prepared.is_some();
+        let mut set_aside = Vec::new();
+        match prepared {
+            Some(prepared) if prepared.checkpoint.marker == held => {
+                (*checkpoint, set_aside) = (prepared.checkpoint, prepared.set_aside);
+            }
+            _ if checkpoint.marker == held => {}
+            _ => return Err(foreign_progress(checkpoint.marker, held)),
+        }
+        let tables = checkpoint
+            .tables
+            .iter()
+            .map(|&id| store.table(id, checkpoint.epoch));
+        let committer = Self {
+            runtime: runtime.clone(),
+            query: query.to_owned(),
+            target,
+            status,
+            tables: tables.collect::<Result<_, _>>()?,
+            marker: held,
+        };
+        if in_doubt {
+            committer.conclude(
+                Transaction::default(),
+                checkpoint.clone(),
+                &set_aside,
+                Vec::new(),
+            )?;
+        }
+        Ok(committer)
+    }
+
+    /// Returns the time spent here, which leaves out waiting for the sink.
+    pub fn commit(&mut self, epoch: Epoch) -> Result<Duration> {
+        let Epoch {
+            mut checkpoint,
+            mut payloads,
+            mut set_aside,
+        } = epoch;
+        let started = Instant::now();
+        let mut waited = Duration::ZERO;
+        let mut transaction = Transaction::default();
+        for table in &self.tables {
+            transaction.seal(table, checkpoint.epoch);
+        }
+        checkpoint.marker = self.marker;
+        checkpoint.counters.state_bytes = self.tables.iter().map(Table::bytes).sum();
+        if let Target::Transactional(sink) = &mut self.target
+            && !payloads.is_empty()
+        {
+            let marker = Marker {
+                epoch: checkpoint.epoch,
+                token: rand::random(),
+            };
+            checkpoint.marker = Some(marker);
+            let prepared = Prepared {
+                checkpoint,
+                set_aside,
+            };
+            prepared.store(&mut transaction)?;
+            self.runtime
+                .store
+                .commit(std::mem::take(&mut transaction))?;
+            Prepared {
+                checkpoint,
+                set_aside,
+            } = prepared;
+
+            let sending = Instant::now();
+            sink.commit(std::mem::take(&mut payloads), marker)?;
+            self.marker = Some(marker);
+            waited = sending.elapsed();
+        }
+        self.conclude(transaction, checkpoint, &set_aside, payloads)?;
+        Ok(started.elapsed().saturating_sub(waited))
+    }
+
+    fn conclude(
+        &self,
+        mut transaction: Transaction,
+        checkpoint: Checkpoint,
+        set_aside: &[SetAsideRow],
+        payloads: Vec<Payload>,
+    ) -> Result<()> {
+        for table in &self.tables {
+            transaction.settle(table, checkpoint.epoch);
+        }
+        let mut staged = Vec::new();
+        if let Target::Inner {
+            relation,
+            overwrite,
+        } = &self.target
+        {
+            let replaces = *overwrite && !payloads.is_empty();
+            let watermark = checkpoint.watermark;
+            let write = Write {
+                replaces,
+                watermark,
+                ..Write::payloads(payloads)
+            };
+            staged.push(relation.stage(&mut transaction, write)?);
+        }
+        if let Target::Scratch = self.target {
+            checkpoint.store_as_scratch(&mut transaction)?;
+        } else {
+            checkpoint.store(&mut transaction)?;
+            staged.extend(self.runtime.set_aside.stage(
+                &mut transaction,
+                &self.query,
+                set_aside,
+            )?);
+        }
+        self.runtime.store.commit(transaction)?;
+        staged.into_iter().for_each(|staged| staged.publish());
+        self.status
+            .send_modify(|status| status.committed(checkpoint));
+        Ok(())
+    }
+}
+
+fn foreign_progress(ours: Option<Marker>, held: Option<Marker>) -> Failure {
+    let ours = ours.map_or(0, |marker| marker.epoch);
+    let cause = match held {
+        Some(held) => format!(
+            "the sink holds another writer's progress: its epoch {}, where this data directory \
+             last wrote epoch {ours}. A copy of the directory has run the query, or this one was \
+             restored from a backup",
+            held.epoch
+        ),
+        None => format!("the sink has lost its record of epoch {ours}, which this query committed"),
+    };
+    Failure::Fatal(format!(
+        "{cause}. Going on could repeat or miss output. To start again, and accept that, use \
+         CREATE OR REPLACE QUERY … WITH (reset = true)."
+    ))
+}

@@ -1,0 +1,146 @@
+//! What the driver gives the workers for one step, and what they give back.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rillway_connectors::{Chunk, Partition, Payload};
+use rillway_operators::Tick;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::{Clocks, Observation};
+use crate::set_aside::SetAsideRow;
+
+pub(crate) struct ScanChunk {
+    pub scan: usize,
+    pub chunk: Arc<dyn Chunk>,
+}
+
+/// A slice of every source.
+#[derive(Default)]
+pub(crate) struct Slice {
+    pub chunks: Vec<ScanChunk>,
+    /// By scan, after these chunks.
+    pub partitions: Vec<Vec<Partition>>,
+}
+
+/// What to do with operator state after a step.
+#[derive(Clone, Copy)]
+pub(crate) struct Save {
+    pub epoch: u64,
+    pub evict: bool,
+}
+
+pub(crate) struct Step {
+    pub slice: Slice,
+    /// A query's first step reads its constant rows.
+    pub first: bool,
+    /// Its watermark is still the one before the step.
+    pub opening: Tick,
+    pub save: Option<Save>,
+    clocks: Arc<Mutex<Clocks>>,
+    unclaimed: AtomicUsize,
+    observations: Mutex<Vec<Observation>>,
+    watermark: OnceLock<i64>,
+}
+
+impl Step {
+    pub fn new(
+        slice: Slice,
+        first: bool,
+        opening: Tick,
+        save: Option<Save>,
+        clocks: Arc<Mutex<Clocks>>,
+    ) -> Self {
+        Self {
+            slice,
+            first,
+            opening,
+            save,
+            clocks,
+            unclaimed: AtomicUsize::new(0),
+            observations: Mutex::default(),
+            watermark: OnceLock::new(),
+        }
+    }
+
+    /// The next chunk that no worker has taken, so a slow worker delays a step by one at most.
+    pub fn claim(&self) -> Option<(usize, &ScanChunk)> {
+        let index = self.unclaimed.fetch_add(1, Ordering::Relaxed);
+        Some((index, self.slice.chunks.get(index)?))
+    }
+
+    pub fn observe(&self, observation: Observation) {
+        self.observations.lock().push(observation);
+    }
+
+    /// The clocks after the step. Valid once every worker has finished decoding.
+    pub fn closing(&self) -> Tick {
+        let watermark = *self.watermark.get_or_init(|| {
+            let observations = std::mem::take(&mut *self.observations.lock());
+            self.clocks
+                .lock()
+                .advance(observations, &self.slice.partitions)
+        });
+        Tick {
+            watermark,
+            ..self.opening
+        }
+    }
+}
+
+/// Sorts rows into the order they were read, whichever worker had them.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Order {
+    pub round: usize,
+    /// The chunk that the rows came from, or the number of chunks for rows that came later.
+    pub chunk: usize,
+    pub worker: usize,
+    pub sequence: usize,
+}
+
+pub(crate) struct Rejection {
+    pub order: Order,
+    /// Whether it stops a query that does not set bad records aside.
+    pub stops: bool,
+    /// The scan that read the record, if the row still stands for one record.
+    pub scan: Option<usize>,
+    pub row: SetAsideRow,
+}
+
+#[derive(Default)]
+pub(crate) struct Report {
+    pub payloads: Vec<(Order, Payload)>,
+    pub rejections: Vec<Rejection>,
+    pub rows_in: u64,
+    pub rows_out: u64,
+    pub rows_future: u64,
+    /// By node: the rows that it gave.
+    pub node_rows: Vec<u64>,
+    pub memory: usize,
+    pub wake_at: Option<i64>,
+    pub saving: Duration,
+}
+
+impl Report {
+    pub fn merge(mut self, other: Self) -> Self {
+        self.payloads.extend(other.payloads);
+        self.rejections.extend(other.rejections);
+        self.rows_in += other.rows_in;
+        self.rows_out += other.rows_out;
+        self.rows_future += other.rows_future;
+        add_each(&mut self.node_rows, &other.node_rows);
+        self.memory += other.memory;
+        self.wake_at = self.wake_at.into_iter().chain(other.wake_at).min();
+        self.saving = self.saving.max(other.saving);
+        self
+    }
+}
+
+pub(crate) fn add_each(totals: &mut Vec<u64>, counts: &[u64]) {
+    totals.resize(counts.len(), 0);
+    for (total, count) in totals.iter_mut().zip(counts) {
+        *total += count;
+    }
+}

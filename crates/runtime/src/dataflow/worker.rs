@@ -1,0 +1,366 @@
+//! One worker's part of a step: decode, then one round of operators after each exchange.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use arrow::array::{AsArray, UInt32Array};
+use rillway_connectors::{Encoded, Encoder};
+use rillway_keyed::{Backing, key_groups, owner};
+use rillway_operators::{Cause, Operator, Output, Placement, Routing, Rows, SetAside, Tick};
+use rillway_plan::{EmitMode, Node, NodeId};
+
+use super::exchange::{Exchange, Packet};
+use super::origins;
+use super::step::{Order, Rejection, Report, ScanChunk, Step};
+use super::topology::{Edge, Topology};
+use crate::clock::{Observation, Span};
+use crate::set_aside::SetAsideRow;
+use crate::{Failure, Result};
+
+/// What all workers of an attempt share.
+pub(crate) struct Blueprints {
+    pub topology: Arc<Topology>,
+    /// By node.
+    pub backings: Vec<Option<Arc<dyn Backing>>>,
+    pub restored: Option<Tick>,
+    pub encoder: Arc<dyn Encoder>,
+}
+
+pub(super) struct Worker {
+    timely: timely::worker::Worker,
+    /// The one at `n` feeds round `n + 1`.
+    exchanges: Vec<Exchange>,
+    /// By node.
+    operators: Vec<Option<Box<dyn Operator>>>,
+    topology: Arc<Topology>,
+    encoder: Arc<dyn Encoder>,
+}
+
+impl Worker {
+    pub fn new(mut timely: timely::worker::Worker, shared: &Blueprints) -> Result<Self> {
+        let topology = shared.topology.clone();
+        let exchanges = (0..topology.exchanges())
+            .map(|_| Exchange::new(&mut timely))
+            .collect();
+        let nodes = topology.plan.nodes.iter().zip(&shared.backings);
+        let operators = nodes.map(|(node, backing)| {
+            let Node::Operator { blueprint, .. } = node else {
+                return Ok(None);
+            };
+            let placement = Placement {
+                worker: timely.index(),
+                workers: timely.peers(),
+                backing: backing.clone(),
+                restored: shared.restored,
+            };
+            Ok(Some(blueprint.instantiate(placement)?))
+        });
+        let operators = operators.collect::<Result<_>>()?;
+        Ok(Self {
+            timely,
+            exchanges,
+            operators,
+            topology,
+            encoder: shared.encoder.clone(),
+        })
+    }
+
+    /// Gives `None` if a sibling failed.
+    pub fn run(&mut self, step: &Step, cancelled: &AtomicBool) -> Result<Option<Report>> {
+        let topology = self.topology.clone();
+        let mut pass = Pass {
+            order: Order {
+                worker: self.timely.index(),
+                ..Order::default()
+            },
+            report: Report {
+                node_rows: vec![0; self.operators.len()],
+                ..Report::default()
+            },
+            worker: self,
+            topology: &topology,
+            step,
+            tick: step.opening,
+        };
+        pass.read()?;
+        pass.advance_round()?;
+        for round in 1..=topology.exchanges() {
+            let Worker {
+                exchanges, timely, ..
+            } = &mut *pass.worker;
+            let Some(mut packets) = exchanges[round - 1].receive(timely, cancelled) else {
+                return Ok(None);
+            };
+            pass.tick = step.closing();
+            pass.order.round = round;
+            packets.sort_by_key(|packet| (packet.node, Reverse(packet.input), packet.order));
+            for Packet {
+                node, input, rows, ..
+            } in packets
+            {
+                pass.push(node, input, rows)?;
+            }
+            pass.advance_round()?;
+        }
+        let report = pass.report;
+        self.finish(step, report).map(Some)
+    }
+
+    fn finish(&mut self, step: &Step, mut report: Report) -> Result<Report> {
+        let started = Instant::now();
+        for operator in self.operators.iter_mut().flatten() {
+            if let Some(save) = step.save {
+                operator.save(save.epoch)?;
+                if save.evict {
+                    operator.evict();
+                }
+            }
+            report.memory += operator.memory();
+            report.wake_at = report.wake_at.into_iter().chain(operator.wake_at()).min();
+        }
+        report.saving = started.elapsed();
+        Ok(report)
+    }
+}
+
+struct Pass<'a> {
+    worker: &'a mut Worker,
+    topology: &'a Topology,
+    step: &'a Step,
+    tick: Tick,
+    order: Order,
+    report: Report,
+}
+
+impl Pass<'_> {
+    fn read(&mut self) -> Result<()> {
+        if self.step.first && self.order.worker == 0 {
+            for (id, node) in self.topology.plan.nodes.iter().enumerate() {
+                if let Node::Values(batch) = node {
+                    self.forward(id, Rows::inserts(batch.clone()))?;
+                }
+            }
+        }
+        while let Some((index, ScanChunk { scan, chunk })) = self.step.claim() {
+            self.order.chunk = index;
+            let decoded = chunk.decode()?;
+            let length = decoded.batch.num_rows();
+            self.report.rows_in += (length + decoded.malformed.len()) as u64 + decoded.skipped;
+            for (original, reason) in decoded.malformed {
+                self.reject(true, Some(*scan), SetAsideRow::new(false, original, reason));
+            }
+            if let Some(watermark) = chunk.watermark() {
+                let mut clocks = self.topology.clocks.iter();
+                if let Some(clock) = clocks.position(|spec| spec.inherited && spec.scan == *scan) {
+                    let span = Span {
+                        least: watermark,
+                        greatest: watermark,
+                        disordered: false,
+                    };
+                    self.record_span(clock, span);
+                }
+            }
+            if length > 0 {
+                let rows = Rows {
+                    batch: decoded.batch,
+                    diffs: decoded.diffs.map(Into::into),
+                    origins: Some(origins::of_chunk(index, length)),
+                };
+                self.forward(self.topology.scans[*scan], rows)?;
+            }
+        }
+        self.order.chunk = self.step.slice.chunks.len();
+        Ok(())
+    }
+
+    fn advance_round(&mut self) -> Result<()> {
+        for node in 0..self.topology.rounds.len() {
+            if self.topology.rounds[node] == self.order.round {
+                self.call(node, |operator, tick, output| {
+                    operator.advance(tick, output)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, node: NodeId, input: usize, rows: Rows) -> Result<()> {
+        if let Node::Watermark { column, .. } = self.topology.plan.nodes[node] {
+            self.observe(node, &rows, column)?;
+            return self.forward(node, rows);
+        }
+        self.call(node, |operator, tick, output| {
+            operator.push(input, rows, tick, output)
+        })
+    }
+
+    fn call(
+        &mut self,
+        node: NodeId,
+        call: impl FnOnce(&mut dyn Operator, &Tick, &mut Output) -> rillway_operators::Result<()>,
+    ) -> Result<()> {
+        let Some(operator) = &mut self.worker.operators[node] else {
+            return Ok(());
+        };
+        let mut output = Output::default();
+        call(operator.as_mut(), &self.tick, &mut output)?;
+        output
+            .set_aside
+            .into_iter()
+            .try_for_each(|set_aside| self.set_aside(set_aside))?;
+        output
+            .rows
+            .into_iter()
+            .try_for_each(|rows| self.forward(node, rows))
+    }
+
+    /// Takes rows that `from` gave to the node that reads them.
+    fn forward(&mut self, from: NodeId, rows: Rows) -> Result<()> {
+        // An empty complete result still replaces the one before.
+        if rows.is_empty() && self.topology.plan.mode != EmitMode::Complete {
+            return Ok(());
+        }
+        self.report.node_rows[from] += rows.len() as u64;
+        match &self.topology.edges[from] {
+            None => self.encode(rows),
+            Some(Edge {
+                node,
+                input,
+                routing: Routing::Local,
+            }) => self.push(*node, *input, rows),
+            Some(Edge {
+                node,
+                input,
+                routing: Routing::Keys(keys),
+            }) => {
+                for (worker, rows) in split(rows, keys, self.worker.timely.peers())? {
+                    let order = self.next_order();
+                    let packet = Packet {
+                        worker,
+                        node: *node,
+                        input: *input,
+                        order,
+                        rows,
+                    };
+                    self.worker.exchanges[self.topology.rounds[*node] - 1].send(packet);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn encode(&mut self, rows: Rows) -> Result<()> {
+        let diffs = rows.diffs.as_ref().map(|diffs| &diffs.values()[..]);
+        let Encoded { payload, refused } = self.worker.encoder.encode(&rows.batch, diffs)?;
+        self.report.rows_out += (rows.len() - refused.len()) as u64;
+        for (row, reason) in refused {
+            let rows = rows.slice(row as usize, 1);
+            self.set_aside(SetAside {
+                cause: Cause::Failed,
+                reason,
+                rows,
+            })?;
+        }
+        let order = self.next_order();
+        self.report.payloads.push((order, payload));
+        Ok(())
+    }
+
+    fn observe(&mut self, node: NodeId, rows: &Rows, column: usize) -> Result<()> {
+        let Some(clock) = self.topology.clock_of[node] else {
+            return Ok(());
+        };
+        let spec = &self.topology.clocks[clock];
+        let times = rows
+            .batch
+            .column(column)
+            .as_primitive_opt()
+            .ok_or_else(|| {
+                Failure::Fatal("internal error: a watermark's column is not a timestamp".into())
+            })?;
+        let horizon = self.tick.now.saturating_add(crate::micros(spec.max_future));
+        let (span, future) = Span::of(times, spec.delay, horizon);
+        self.report.rows_future += future;
+        if let Some(span) = span {
+            self.record_span(clock, span);
+        }
+        Ok(())
+    }
+
+    fn record_span(&self, clock: usize, span: Span) {
+        let chunk = self.order.chunk;
+        if let Some(current) = self.step.slice.chunks.get(chunk) {
+            let partition = current.chunk.partition();
+            self.step.observe(Observation {
+                clock,
+                chunk,
+                partition,
+                span,
+            });
+        }
+    }
+
+    fn set_aside(
+        &mut self,
+        SetAside {
+            cause,
+            reason,
+            rows,
+        }: SetAside,
+    ) -> Result<()> {
+        for (scan, original) in origins::trace(&rows, &self.step.slice.chunks)? {
+            let row = SetAsideRow::new(cause == Cause::Late, original, reason.clone());
+            self.reject(cause == Cause::Failed, scan, row);
+        }
+        Ok(())
+    }
+
+    fn reject(&mut self, stops: bool, scan: Option<usize>, row: SetAsideRow) {
+        let order = self.next_order();
+        self.report.rejections.push(Rejection {
+            order,
+            stops,
+            scan,
+            row,
+        });
+    }
+
+    fn next_order(&mut self) -> Order {
+        self.order.sequence += 1;
+        self.order
+    }
+}
+
+/// Each worker's share of `rows`, by the key group of the `keys` columns.
+fn split(rows: Rows, keys: &[usize], workers: usize) -> Result<Vec<(usize, Rows)>> {
+    if workers == 1 {
+        return Ok(vec![(0, rows)]);
+    }
+    let keys: Vec<_> = keys
+        .iter()
+        .map(|&key| rows.batch.column(key).clone())
+        .collect();
+    let mut shares = vec![Vec::new(); workers];
+    for (row, group) in (0..).zip(key_groups(&keys, rows.len())) {
+        shares[owner(group, workers)].push(row);
+    }
+    let shares = shares
+        .into_iter()
+        .enumerate()
+        .filter(|(_, share)| !share.is_empty());
+    shares
+        .map(|(worker, share)| {
+            let whole = share.len() == rows.len();
+            Ok((
+                worker,
+                if whole {
+                    rows.clone()
+                } else {
+                    rows.take(&UInt32Array::from(share))?
+                },
+            ))
+        })
+        .collect()
+}

@@ -1,0 +1,166 @@
+//! A query's sources, read together.
+
+use rillway_connectors::{Limit, Position, Source, SourceRequest, Waker};
+
+use crate::clock::Clocks;
+use crate::dataflow::{ScanChunk, Slice, Topology};
+use crate::{Job, Result};
+
+/// A step's input under load. Large enough to hide its barriers, small enough to stay in cache.
+const STEP_BYTES_PER_WORKER: usize = 8 << 20;
+
+struct Scan {
+    source: Box<dyn Source>,
+    preload: bool,
+}
+
+pub(super) struct Inputs {
+    scans: Vec<Scan>,
+    share: usize,
+    /// Tables are being read to their ends before the streams that join them.
+    preloading: bool,
+    /// Polled, but not yet in a step because another source failed.
+    polled: Vec<ScanChunk>,
+    /// The last slice left more to read.
+    pub backlog: bool,
+}
+
+impl Inputs {
+    pub fn open(
+        job: &Job,
+        topology: &Topology,
+        positions: &[Position],
+        wake: &Waker,
+    ) -> Result<Self> {
+        let mut scans = Vec::new();
+        for (index, (input, position)) in job.inputs.iter().zip(positions).enumerate() {
+            let scan = topology.scan(index);
+            let mut source = input.endpoint.source(SourceRequest {
+                projection: scan.projection.clone(),
+                position: position.clone(),
+                idle_timeout: input.policy.idle_timeout,
+                wake: wake.clone(),
+            })?;
+            if scan.preload {
+                source.mark()?;
+            }
+            scans.push(Scan {
+                source,
+                preload: scan.preload,
+            });
+        }
+        Ok(Self {
+            share: STEP_BYTES_PER_WORKER * job.workers / scans.len().max(1),
+            preloading: scans.iter().any(|scan| scan.preload),
+            scans,
+            polled: Vec::new(),
+            backlog: false,
+        })
+    }
+
+    pub fn read(&mut self, stop_at_mark: bool, clocks: &Clocks) -> Result<Slice> {
+        let pace = self.backlog.then_some(clocks);
+        self.poll(stop_at_mark, pace)?;
+        if self.polled.is_empty() && pace.is_some() {
+            self.poll(stop_at_mark, None)?;
+        }
+        let chunks = std::mem::take(&mut self.polled);
+        let bytes: usize = chunks.iter().map(|polled| polled.chunk.bytes()).sum();
+        self.backlog = bytes >= self.share / 2;
+        Ok(Slice {
+            chunks,
+            ..self.nothing()
+        })
+    }
+
+    /// What a failed read had already polled, without polling again.
+    pub fn leftovers(&mut self) -> Slice {
+        self.backlog = false;
+        Slice {
+            chunks: std::mem::take(&mut self.polled),
+            ..self.nothing()
+        }
+    }
+
+    fn nothing(&self) -> Slice {
+        let partitions = self.scans.iter().map(|scan| scan.source.partitions());
+        Slice {
+            chunks: Vec::new(),
+            partitions: partitions.collect(),
+        }
+    }
+
+    /// Tables are polled after streams, so a row never misses a table row written before it.
+    fn poll(&mut self, stop_at_mark: bool, pace: Option<&Clocks>) -> Result<()> {
+        if self.preloading && self.polled.is_empty() {
+            self.preloading = self
+                .scans
+                .iter()
+                .any(|s| s.preload && !s.source.reached_mark());
+        }
+        for tables in [false, true] {
+            for (index, scan) in self.scans.iter_mut().enumerate() {
+                if scan.preload != tables || self.preloading && !tables {
+                    continue;
+                }
+                let paused = pace.map_or_else(Vec::new, |clocks| clocks.far_ahead(index));
+                let limit = Limit {
+                    bytes: self.share,
+                    stop_at_mark,
+                    paused: &paused,
+                };
+                let chunks = scan.source.poll(&limit)?;
+                self.polled.extend(
+                    chunks
+                        .into_iter()
+                        .map(|chunk| ScanChunk { scan: index, chunk }),
+                );
+            }
+        }
+        let loaded = self
+            .scans
+            .iter()
+            .all(|scan| !scan.preload || scan.source.reached_mark());
+        if self.preloading && loaded && self.polled.is_empty() {
+            return self.poll(stop_at_mark, pace);
+        }
+        Ok(())
+    }
+
+    /// A timed trigger marks no further than each table's limit per trigger.
+    pub fn mark(&mut self, timed: bool) -> Result<()> {
+        for Scan { source, preload } in &mut self.scans {
+            if timed && !*preload {
+                source.mark_trigger()?
+            } else {
+                source.mark()?
+            }
+        }
+        Ok(())
+    }
+
+    pub fn committed(&mut self, positions: &[Position]) {
+        for (scan, position) in self.scans.iter_mut().zip(positions) {
+            scan.source.committed(position);
+        }
+    }
+
+    pub fn reached_mark(&self) -> bool {
+        self.scans.iter().all(|scan| scan.source.reached_mark())
+    }
+
+    pub fn is_resumable(&self) -> bool {
+        self.scans.iter().all(|scan| scan.source.is_resumable())
+    }
+
+    pub fn positions(&self) -> Vec<Position> {
+        self.scans
+            .iter()
+            .map(|scan| scan.source.position())
+            .collect()
+    }
+
+    pub fn lag(&self) -> Option<u64> {
+        self.scans.iter().map(|scan| scan.source.lag()).sum()
+    }
+}

@@ -1,0 +1,379 @@
+//! One attempt at a query: cuts its sources into steps, and its steps into epochs.
+
+mod commits;
+mod inputs;
+mod outputs;
+mod schedule;
+mod triage;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use commits::Commits;
+use inputs::Inputs;
+use outputs::Outputs;
+use parking_lot::Mutex;
+use rillway_keyed::Backing;
+use rillway_operators::Tick;
+use rillway_plan::Node;
+use schedule::Schedule;
+use triage::Triage;
+
+use crate::checkpoint::{Checkpoint, is_stateful};
+use crate::clock::{Clocks, IDLE_TICK};
+use crate::commit::{Committer, Epoch};
+use crate::dataflow::{Blueprints, Dataflow, Save, Slice, Step, Topology, add_each};
+use crate::memory::CacheShare;
+use crate::relation::Relation;
+use crate::supervisor::{Command, Control};
+use crate::{Failure, Job, Result, Runtime, now_micros};
+
+/// In a backlog, updates to open results are folded for this long.
+const FOLD_INTERVAL: Duration = Duration::from_millis(200);
+
+pub(crate) enum Ending {
+    Finished,
+    Stopped,
+}
+
+/// What one turn of the loop does.
+#[derive(Clone, Copy, Default)]
+struct Turn {
+    step: bool,
+    emit: bool,
+    commit: bool,
+    evict: bool,
+    finish: bool,
+}
+
+pub(crate) struct Driver<'a> {
+    job: &'a Job,
+    control: &'a mut Control,
+    dataflow: Dataflow,
+    inputs: Inputs,
+    outputs: Outputs,
+    commits: Commits,
+    triage: Triage,
+    schedule: Schedule,
+    clocks: Arc<Mutex<Clocks>>,
+    cache: CacheShare,
+    /// The last epoch, with the counters and clocks of the steps since.
+    progress: Checkpoint,
+    never_stepped: bool,
+    /// Steps have run since the last commit.
+    uncommitted: bool,
+    /// Steps have run since operators last gave their updates.
+    unemitted: bool,
+    emitted: Instant,
+    /// When an operator next needs a step without rows.
+    wake_at: Option<i64>,
+}
+
+impl<'a> Driver<'a> {
+    pub fn start(
+        runtime: &Runtime,
+        job: &'a Job,
+        mut checkpoint: Checkpoint,
+        control: &'a mut Control,
+    ) -> Result<Self> {
+        let (outputs, target) = Outputs::open(job, checkpoint.writer)?;
+        let status = control.status.clone();
+        let committer = Committer::recover(runtime, &job.name, target, status, &mut checkpoint)?;
+        let topology = Arc::new(Topology::new(job));
+        let inputs = Inputs::open(job, &topology, &checkpoint.positions, &control.wake)?;
+        if let Some(relation) = outputs.relation() {
+            relation.watch(&control.wake);
+        }
+
+        let mut tables = committer.tables.iter();
+        let backings = job.plan.nodes.iter().map(|node| {
+            let table = is_stateful(node).then(|| tables.next())??;
+            Some(Arc::new(table.clone()) as Arc<dyn Backing>)
+        });
+        let Checkpoint {
+            watermark,
+            now,
+            epoch,
+            ..
+        } = checkpoint;
+        let blueprints = Blueprints {
+            topology: topology.clone(),
+            backings: backings.collect(),
+            restored: (epoch > 0).then_some(Tick {
+                late_before: watermark,
+                watermark,
+                now,
+                emit: true,
+            }),
+            encoder: outputs.encoder.clone(),
+        };
+        let clocks = Clocks::restore(&topology.clocks, &checkpoint.clocks, watermark);
+        Ok(Self {
+            dataflow: Dataflow::start(blueprints, job.workers)?,
+            commits: Commits::start(committer, control.wake.clone())?,
+            job,
+            control,
+            inputs,
+            outputs,
+            triage: Triage::default(),
+            schedule: Schedule::new(job.trigger),
+            clocks: Arc::new(Mutex::new(clocks)),
+            cache: runtime.cache.share(job.cache),
+            progress: checkpoint,
+            never_stepped: true,
+            uncommitted: false,
+            unemitted: false,
+            emitted: Instant::now(),
+            wake_at: None,
+        })
+    }
+
+    pub fn run(&mut self) -> Result<Ending> {
+        let ending = self.turn_until_done();
+        self.triage.tell(self.job);
+        ending
+    }
+
+    pub fn has_stepped(&self) -> bool {
+        !self.never_stepped
+    }
+
+    fn turn_until_done(&mut self) -> Result<Ending> {
+        loop {
+            while let Some(command) = self.control.next_command() {
+                match command {
+                    Command::Flush(flush) => self.schedule.flush(flush),
+                    Command::Stop { commit } => return self.stop(commit),
+                }
+            }
+            self.check_commits()?;
+            let slice = match self.read() {
+                Err(Failure::Outage(cause)) => {
+                    let leftovers = self.inputs.leftovers();
+                    self.settle(leftovers)?;
+                    self.control.back_off(cause);
+                    continue;
+                }
+                slice => slice?,
+            };
+            let at_mark = self.schedule.is_marked() && self.inputs.reached_mark();
+            let turn = self.plan_turn(&slice, at_mark);
+            self.publish(&slice);
+            if turn.step {
+                self.step(slice, turn)?;
+            }
+            if self
+                .triage
+                .notice_due()
+                .is_some_and(|due| due <= Instant::now())
+            {
+                self.triage.tell(self.job);
+            }
+            if at_mark {
+                self.commits.answer(self.schedule.reached_mark());
+                if self.schedule.finishes() {
+                    return self.end(Ending::Finished);
+                }
+            } else if !turn.step {
+                self.control.wait(self.next_deadline());
+            }
+        }
+    }
+
+    fn stop(&mut self, commit: bool) -> Result<Ending> {
+        if commit {
+            let leftovers = self.inputs.leftovers();
+            self.settle(leftovers)?;
+        }
+        self.end(Ending::Stopped)
+    }
+
+    fn end(&mut self, ending: Ending) -> Result<Ending> {
+        self.commits.wait()?;
+        self.check_commits().map(|()| ending)
+    }
+
+    fn check_commits(&mut self) -> Result<()> {
+        if self.commits.check()? && self.job.is_durable() {
+            let positions = self.control.status.borrow().positions.clone();
+            self.inputs.committed(&positions);
+        }
+        Ok(())
+    }
+
+    /// Processes `slice`, and commits everything so far.
+    fn settle(&mut self, slice: Slice) -> Result<()> {
+        if slice.chunks.is_empty() && !self.uncommitted && !self.unemitted {
+            return Ok(());
+        }
+        let commit = self.job.is_durable() && self.inputs.is_resumable();
+        self.step(
+            slice,
+            Turn {
+                step: true,
+                emit: true,
+                commit,
+                ..Turn::default()
+            },
+        )
+    }
+
+    fn is_held_back(&self) -> bool {
+        self.outputs.relation().is_some_and(Relation::is_full) && !self.schedule.is_flushing()
+    }
+
+    /// Constant rows get a step of their own, so that a join has them before any stream.
+    fn awaits_constants(&self) -> bool {
+        let mut nodes = self.job.plan.nodes.iter();
+        self.never_stepped
+            && self.progress.epoch == 0
+            && nodes.any(|node| matches!(node, Node::Values(_)))
+    }
+
+    fn read(&mut self) -> Result<Slice> {
+        if self.schedule.wants_mark() {
+            self.inputs.mark(self.schedule.is_timed())?;
+            self.schedule.marked();
+        }
+        if !self.schedule.may_read() || self.is_held_back() || self.awaits_constants() {
+            return Ok(self.inputs.leftovers());
+        }
+        let slice = self
+            .inputs
+            .read(!self.schedule.is_continuous(), &self.clocks.lock())?;
+        self.control.recovered();
+        Ok(slice)
+    }
+
+    fn plan_turn(&self, slice: &Slice, at_mark: bool) -> Turn {
+        let has_work = !slice.chunks.is_empty()
+            || self.schedule.may_read()
+                && (self.never_stepped
+                    || self.clocks.lock().would_move(&slice.partitions)
+                    || self.wake_at.is_some_and(|time| time <= now_micros()));
+        let paced = !self.schedule.batches();
+        let overfull = self.outputs.is_overfull() || self.triage.is_overfull();
+        let due = self
+            .commits
+            .due(self.inputs.backlog)
+            .is_some_and(|due| due <= Instant::now());
+
+        let resumable = self.inputs.is_resumable();
+        let evict = has_work && resumable && self.cache.is_over();
+        let wants_commit = self.job.is_durable() && (at_mark || overfull || paced && due);
+        let finish = at_mark && self.schedule.finishes();
+        let commit = evict || wants_commit && resumable && (has_work || finish || self.uncommitted);
+        let fresh = !self.inputs.backlog || self.emitted.elapsed() >= FOLD_INTERVAL;
+        let emit = commit || at_mark || self.outputs.is_eager() && (overfull || paced && fresh);
+        Turn {
+            step: has_work || commit || emit && self.unemitted,
+            emit,
+            commit,
+            evict,
+            finish,
+        }
+    }
+
+    fn step(&mut self, slice: Slice, turn: Turn) -> Result<()> {
+        let progress = &mut self.progress;
+        let epoch = progress.epoch + 1;
+        let first = self.never_stepped && epoch == 1;
+        self.never_stepped = false;
+        progress.now = progress.now.max(now_micros());
+        let (watermark, now) = (progress.watermark, progress.now);
+        let opening = Tick {
+            late_before: watermark,
+            watermark,
+            now,
+            emit: turn.emit,
+        };
+        let save = turn.commit.then_some(Save {
+            epoch,
+            evict: turn.evict,
+        });
+        let step = Arc::new(Step::new(slice, first, opening, save, self.clocks.clone()));
+        let report = self.dataflow.run(&step)?;
+        progress.watermark = step.closing().watermark;
+        drop(step);
+
+        self.triage
+            .judge(self.job, report.rejections, &mut progress.counters)?;
+        self.triage.note_future_rows(self.job, report.rows_future);
+        progress.counters.rows_in += report.rows_in;
+        progress.counters.rows_out += report.rows_out;
+        progress.counters.rows_future += report.rows_future;
+        self.cache.record(report.memory);
+        self.wake_at = report.wake_at;
+        self.uncommitted = self.job.is_durable() && !turn.commit;
+        self.unemitted = !turn.emit;
+        if turn.emit {
+            self.emitted = Instant::now();
+        }
+        self.control.status.send_modify(|status| {
+            add_each(&mut status.node_rows, &report.node_rows);
+            status.progressed = Instant::now();
+        });
+
+        self.outputs
+            .gather(report.payloads.into_iter().map(|(_, payload)| payload));
+        if turn.emit || !self.schedule.batches() {
+            self.outputs.deliver(epoch)?;
+        }
+        if turn.commit {
+            self.progress.finished = turn.finish;
+            self.commit(report.saving)?;
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, saving: Duration) -> Result<()> {
+        self.progress.epoch += 1;
+        self.progress.counters.commits += 1;
+        let checkpoint = Checkpoint {
+            positions: self.inputs.positions(),
+            clocks: self.clocks.lock().save(),
+            ..self.progress.clone()
+        };
+        let epoch = Epoch {
+            checkpoint,
+            payloads: self.outputs.take(),
+            set_aside: self.triage.take(),
+        };
+        self.commits.submit(epoch, saving)
+    }
+
+    fn publish(&self, slice: &Slice) {
+        let holder = self.clocks.lock().holder(&slice.partitions);
+        let (lag, held_back) = (self.inputs.lag(), self.is_held_back());
+        self.control.status.send_if_modified(|status| {
+            (status.holder, status.lag, status.held_back) = (holder, lag, held_back);
+            false
+        });
+    }
+
+    /// When there is next something to do, if no source speaks first.
+    fn next_deadline(&self) -> Option<Instant> {
+        let now = Instant::now();
+        let reading = self.schedule.may_read();
+        let commits = self.uncommitted && !self.schedule.batches() && self.inputs.is_resumable();
+        let follows_clock = self
+            .job
+            .inputs
+            .iter()
+            .any(|i| i.policy.advance_when_idle.is_some());
+        let until =
+            |time: i64| Duration::from_micros(time.saturating_sub(now_micros()).max(0) as u64);
+        [
+            self.commits.due(false).filter(|_| commits),
+            self.wake_at
+                .filter(|_| reading)
+                .and_then(|time| now.checked_add(until(time))),
+            (reading && follows_clock).then(|| now + IDLE_TICK),
+            self.schedule.next_firing(),
+            self.triage.notice_due(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
+    }
+}

@@ -1,0 +1,61 @@
+//! Why an attempt at a query ended.
+
+use std::any::Any;
+
+use arrow::error::ArrowError;
+use rillway_connectors::ConnectorError;
+use rillway_keyed::BackingError;
+use rillway_operators::OperatorError;
+use rillway_state::StateError;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    /// Retried with back-off.
+    #[error("{0}")]
+    Outage(String),
+    /// One record cannot be processed.
+    #[error("{position}: {reason}")]
+    Record { position: String, reason: String },
+    #[error("{0}")]
+    Fatal(String),
+}
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+impl Failure {
+    pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Self {
+        let message = payload.downcast_ref::<String>().map(String::as_str);
+        let message = message.or(payload.downcast_ref::<&str>().copied());
+        Self::Fatal(format!("internal error: {}", message.unwrap_or("a panic")))
+    }
+}
+
+impl From<ConnectorError> for Failure {
+    fn from(error: ConnectorError) -> Self {
+        match error {
+            ConnectorError::Unavailable(message) => Self::Outage(message),
+            ConnectorError::Invalid(message) | ConnectorError::Fatal(message) => {
+                Self::Fatal(message)
+            }
+        }
+    }
+}
+
+macro_rules! fatal_from {
+    ($($error:ty),*) => {$(
+        impl From<$error> for Failure {
+            fn from(error: $error) -> Self {
+                Self::Fatal(error.to_string())
+            }
+        }
+    )*};
+}
+
+fatal_from!(
+    ArrowError,
+    BackingError,
+    OperatorError,
+    StateError,
+    postcard::Error,
+    std::io::Error
+);

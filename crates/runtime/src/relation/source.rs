@@ -1,0 +1,202 @@
+//! A relation as a query's source.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use rillway_connectors::{
+    Chunk, ConnectorError, Decoded, Limit, Original, Partition, PartitionId, PartitionState,
+    Position, Result, Source, SourceRequest, Waker,
+};
+use rillway_operators::{NO_WATERMARK, Rows};
+
+use super::{Cursor, Part, Relation};
+use crate::Failure;
+
+const LOG: PartitionId = 0;
+/// Gives no rows, and so holds the watermark while a snapshot is read.
+const SNAPSHOT: PartitionId = 1;
+
+impl Relation {
+    pub(crate) fn source(self: &Arc<Self>, request: SourceRequest) -> Box<dyn Source> {
+        self.watch(&request.wake);
+        Box::new(RelationSource {
+            cursor: Cursor::new(self.clone(), Self::batch_at(&request.position)),
+            name: format!("table \"{}\"", self.name).into(),
+            relation: self.clone(),
+            projection: request.projection.into(),
+            mark: 0,
+            watermark: NO_WATERMARK,
+            _wake: request.wake,
+        })
+    }
+}
+
+struct RelationSource {
+    relation: Arc<Relation>,
+    name: Arc<str>,
+    cursor: Cursor,
+    projection: Arc<[usize]>,
+    mark: u64,
+    /// The last one that was handed out.
+    watermark: i64,
+    _wake: Waker,
+}
+
+impl RelationSource {
+    fn chunk(&self, batch: u64, index: usize, part: Option<Part>) -> Arc<dyn Chunk> {
+        Arc::new(RelationChunk {
+            relation: self.relation.clone(),
+            projection: self.projection.clone(),
+            watermark: self.watermark,
+            batch,
+            index,
+            part,
+        })
+    }
+}
+
+impl Source for RelationSource {
+    fn poll(&mut self, limit: &Limit) -> Result<Vec<Arc<dyn Chunk>>> {
+        if limit.paused.contains(&LOG) {
+            return Ok(Vec::new());
+        }
+        let head = self.relation.head();
+        let through = if limit.stop_at_mark {
+            self.mark
+        } else {
+            u64::MAX
+        };
+        let before = self.watermark;
+        let mut parts = Vec::new();
+        for portion in self.cursor.read(limit.bytes, through).map_err(fatal)? {
+            self.watermark = self.watermark.max(portion.watermark);
+            parts.extend(
+                (0..)
+                    .zip(portion.parts)
+                    .map(|(index, part)| (portion.batch, index, part)),
+            );
+        }
+        // A watermark can move without a batch.
+        if self.cursor.after() == Some(head.last) {
+            self.watermark = self.watermark.max(head.watermark);
+        }
+        if parts.is_empty() && self.watermark > before {
+            return Ok(vec![self.chunk(head.last, 0, None)]);
+        }
+        Ok(parts
+            .into_iter()
+            .map(|(batch, index, part)| self.chunk(batch, index, Some(part)))
+            .collect())
+    }
+
+    fn partitions(&self) -> Vec<Partition> {
+        let at_end = self.cursor.after() >= Some(self.relation.head().last);
+        let state = if at_end {
+            PartitionState::Idle
+        } else {
+            PartitionState::Active
+        };
+        let snapshot = self.cursor.is_in_snapshot().then_some(SNAPSHOT);
+        let ids = [LOG].into_iter().chain(snapshot);
+        ids.map(|id| Partition {
+            id,
+            name: self.name.clone(),
+            state,
+        })
+        .collect()
+    }
+
+    fn mark(&mut self) -> Result<()> {
+        self.mark = self.relation.head().last;
+        Ok(())
+    }
+
+    fn reached_mark(&self) -> bool {
+        self.cursor.after() >= Some(self.mark)
+    }
+
+    fn position(&self) -> Position {
+        Relation::position_after(self.cursor.after())
+    }
+
+    fn is_resumable(&self) -> bool {
+        !self.cursor.is_in_snapshot()
+    }
+
+    fn lag(&self) -> Option<u64> {
+        (self.cursor.after() >= Some(self.relation.head().last)).then_some(0)
+    }
+}
+
+struct RelationChunk {
+    relation: Arc<Relation>,
+    projection: Arc<[usize]>,
+    watermark: i64,
+    batch: u64,
+    index: usize,
+    part: Option<Part>,
+}
+
+impl RelationChunk {
+    fn rows(&self) -> Result<Rows> {
+        match &self.part {
+            Some(part) => part.decode(&self.relation).map_err(fatal),
+            None => Ok(Rows::inserts(RecordBatch::new_empty(
+                self.relation.schema(),
+            ))),
+        }
+    }
+
+    fn position(&self, row: u32, json: &str) -> String {
+        let (table, batch) = (&self.relation.name, self.batch);
+        match (&self.part, self.index) {
+            // A snapshot's rows have no place that lasts.
+            (Some(Part::Snapshot { .. }), _) => format!("table \"{table}\", row {json}"),
+            (_, 0) => format!("table \"{table}\", batch {batch}, row {}", row + 1),
+            (_, part) => format!(
+                "table \"{table}\", batch {batch}, part {}, row {}",
+                part + 1,
+                row + 1
+            ),
+        }
+    }
+}
+
+impl Chunk for RelationChunk {
+    fn partition(&self) -> PartitionId {
+        LOG
+    }
+
+    fn bytes(&self) -> usize {
+        self.part.as_ref().map_or(0, Part::bytes)
+    }
+
+    fn decode(&self) -> Result<Decoded> {
+        let rows = self.rows()?;
+        Ok(Decoded {
+            batch: rows.batch.project(&self.projection).map_err(fatal)?,
+            diffs: rows.diffs.map(|diffs| diffs.values().to_vec()),
+            malformed: Vec::new(),
+            skipped: 0,
+        })
+    }
+
+    fn originals(&self, rows: &[u32]) -> Result<Vec<Original>> {
+        let chosen = self.rows()?.take(&rows.to_vec().into()).map_err(fatal)?;
+        let texts = crate::json_rows(&chosen.batch).map_err(fatal)?;
+        let original = |(&row, json): (&u32, String)| Original {
+            position: self.position(row, &json),
+            raw: None,
+            row: Some(json),
+        };
+        Ok(rows.iter().zip(texts).map(original).collect())
+    }
+
+    fn watermark(&self) -> Option<i64> {
+        (self.watermark != NO_WATERMARK).then_some(self.watermark)
+    }
+}
+
+fn fatal(error: impl Into<Failure>) -> ConnectorError {
+    ConnectorError::Fatal(error.into().to_string())
+}
