@@ -1,0 +1,159 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use rillway_engine::{Config, default_memory};
+
+use crate::output::Format;
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7455";
+const DEFAULT_DATA_DIR: &str = "rillway-data";
+
+/// Streaming SQL, exactly once.
+#[derive(Parser)]
+#[command(name = "rillway", version)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the server
+    Serve(Serve),
+    /// Open the REPL, or run a script against a server
+    Sql(Sql),
+    /// Run a script on an embedded engine, until its queries have finished
+    Run(Run),
+    /// Make a data directory from what BACKUP TO wrote
+    Restore {
+        backup: PathBuf,
+        /// The directory to make
+        #[arg(long, value_name = "DIR", env = "RILLWAY_DATA_DIR", default_value = DEFAULT_DATA_DIR)]
+        data_dir: PathBuf,
+    },
+    /// Verify a backup, or the data directory of a stopped server
+    Check { directory: PathBuf },
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// Where the catalog, tables and state are kept
+    #[arg(long, value_name = "DIR", env = "RILLWAY_DATA_DIR", default_value = DEFAULT_DATA_DIR)]
+    pub data_dir: PathBuf,
+    /// The address to listen on; port 0 picks a free one
+    #[arg(long, value_name = "HOST:PORT", env = "RILLWAY_LISTEN", default_value = DEFAULT_ADDRESS)]
+    pub listen: String,
+    /// Allow an address that is not loopback. Anyone who reaches it can run any SQL
+    #[arg(long, env = "RILLWAY_INSECURE")]
+    pub insecure: bool,
+    /// A directory whose files SQL may read and write; repeat for more
+    #[arg(
+        long,
+        value_name = "DIR",
+        env = "RILLWAY_ALLOW_PATH",
+        default_value = "."
+    )]
+    pub allow_path: Vec<PathBuf>,
+    #[command(flatten)]
+    pub resources: Resources,
+}
+
+#[derive(clap::Args)]
+pub struct Sql {
+    /// The server's address
+    #[arg(long, value_name = "HOST:PORT", env = "RILLWAY_CONNECT", default_value = DEFAULT_ADDRESS)]
+    pub connect: String,
+    /// Run this SQL and exit; repeat for more
+    #[arg(
+        short,
+        long,
+        value_name = "SQL",
+        allow_hyphen_values = true,
+        conflicts_with = "file"
+    )]
+    pub command: Vec<String>,
+    /// Run this script and exit; repeat for more, or give - for stdin
+    #[arg(short, long, value_name = "FILE")]
+    pub file: Vec<PathBuf>,
+    /// How rows are printed
+    #[arg(long, value_enum, default_value_t)]
+    pub format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// The script, or - for stdin
+    pub file: PathBuf,
+    /// Keep state here, and carry on from its last commit [default: a scratch run]
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// How rows are printed
+    #[arg(long, value_enum, default_value_t)]
+    pub format: Format,
+    #[command(flatten)]
+    pub resources: Resources,
+}
+
+#[derive(clap::Args)]
+pub struct Resources {
+    /// The most threads that one query computes on [default: the number of cores]
+    #[arg(long, value_name = "N", env = "RILLWAY_WORKERS")]
+    workers: Option<NonZeroUsize>,
+    /// The memory for state and results, such as 4GiB [default: half of the machine's]
+    #[arg(long, value_name = "SIZE", env = "RILLWAY_MEMORY", value_parser = parse_size)]
+    memory: Option<usize>,
+}
+
+impl Resources {
+    pub fn config(&self, data_dir: Option<PathBuf>, allowed_paths: Option<Vec<PathBuf>>) -> Config {
+        let workers = self
+            .workers
+            .or_else(|| std::thread::available_parallelism().ok());
+        Config {
+            data_dir,
+            workers: workers.map_or(1, NonZeroUsize::get),
+            memory: self.memory.unwrap_or_else(default_memory),
+            allowed_paths,
+        }
+    }
+}
+
+/// `KB`, `MB` and so on are decimal. `K` and `KiB` and their kin are binary.
+fn parse_size(text: &str) -> Result<usize, String> {
+    let form = || "write a number and a unit, such as 512MiB or 4GiB".to_owned();
+    let lower = text.to_lowercase();
+    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).ok_or_else(form)?);
+    let power = unit
+        .chars()
+        .next()
+        .and_then(|prefix| "kmgt".find(prefix))
+        .ok_or_else(form)?;
+    let base: f64 = match &unit[1..] {
+        "" | "i" | "ib" => 1024.0,
+        "b" => 1000.0,
+        _ => return Err(form()),
+    };
+    let bytes = number.trim().parse::<f64>().map_err(|_| form())? * base.powi(power as i32 + 1);
+    match bytes >= 1e6 && bytes < 1e18 {
+        true => Ok(bytes as usize),
+        false => Err("it must be at least 1MB, and a size that a machine can have".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_need_a_unit() {
+        assert_eq!(parse_size("4GiB"), Ok(4 << 30));
+        assert_eq!(parse_size("1.5 g"), Ok(3 << 29));
+        assert_eq!(parse_size("500MB"), Ok(500_000_000));
+        for wrong in ["4", "GiB", "-1GiB", "0M", "4GiBs", "4é"] {
+            assert!(parse_size(wrong).is_err(), "{wrong}");
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The `rillway` binary.
+
+mod args;
+mod client;
+mod commands;
+mod output;
+mod repl;
+mod shell;
+mod signals;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+use args::{Args, Command};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Planning recurses over a statement's tree.
+const STACK_BYTES: usize = 8 << 20;
+/// How long tasks get to drop what they hold, such as a scratch directory.
+const WIND_DOWN: Duration = Duration::from_millis(300);
+
+fn main() -> ExitCode {
+    match start(Args::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has what it wanted, as with `| head`.
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if error.is::<signals::Interrupted>() => signals::INTERRUPTED.into(),
+        Err(error) => {
+            output::report(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn start(command: Command) -> Result<()> {
+    log_to_stderr(match command {
+        Command::Serve(_) => "warn,rillway=info",
+        _ => "warn",
+    });
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Serve(args) => commands::serve(args).await,
+            Command::Sql(args) => commands::sql(args).await,
+            Command::Run(args) => commands::run(args).await,
+            Command::Restore { backup, data_dir } => commands::restore(&backup, &data_dir),
+            Command::Check { directory } => commands::check(&directory),
+        }
+    });
+    // Everything is committed by now, and a thread may be waiting on a broker that is down.
+    runtime.shutdown_timeout(WIND_DOWN);
+    result
+}
+
+fn log_to_stderr(default_filter: &str) {
+    let filter = EnvFilter::try_from_env("RILLWAY_LOG").unwrap_or_else(|_| default_filter.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .log_internal_errors(false)
+        .init();
+}
