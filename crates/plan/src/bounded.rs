@@ -32,23 +32,37 @@ enum Work {
 
 impl BoundedPlan {
     pub(crate) fn constant(batch: RecordBatch) -> Self {
-        Self { schema: batch.schema(), work: Work::Constant(batch) }
+        Self {
+            schema: batch.schema(),
+            work: Work::Constant(batch),
+        }
     }
 
-    pub(crate) fn new(plan: LogicalPlan, schema: SchemaRef, state: SessionState, catalog: &dyn Catalog) -> Result<Self> {
+    pub(crate) fn new(
+        plan: LogicalPlan,
+        schema: SchemaRef,
+        state: SessionState,
+        catalog: &dyn Catalog,
+    ) -> Result<Self> {
         let plan = windows::to_relational(temporal::rewrite(plan)?)?;
         let plan = plan.transform_up_with_subqueries(|plan| {
             if let Some(fence) = Fence::of(&plan) {
                 return Ok(Transformed::yes(fence.input.clone()));
             }
-            let LogicalPlan::TableScan(mut scan) = plan else { return Ok(Transformed::no(plan)) };
+            let LogicalPlan::TableScan(mut scan) = plan else {
+                return Ok(Transformed::no(plan));
+            };
             if let Some(source) = CatalogSource::of(&scan) {
-                scan.source = provider_as_source(catalog.reader(&source.table.name, &source.options)?);
+                scan.source =
+                    provider_as_source(catalog.reader(&source.table.name, &source.options)?);
             }
             Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
         })?;
         let plan = state.optimize(&plan.data)?;
-        Ok(Self { schema, work: Work::Query(Box::new((plan, state))) })
+        Ok(Self {
+            schema,
+            work: Work::Query(Box::new((plan, state))),
+        })
     }
 
     /// That of every batch. All fields are nullable.
@@ -63,13 +77,20 @@ impl BoundedPlan {
         }
     }
 
-    pub async fn execute(&self, runtime: Arc<RuntimeEnv>, partitions: usize) -> Result<SendableRecordBatchStream> {
+    pub async fn execute(
+        &self,
+        runtime: Arc<RuntimeEnv>,
+        partitions: usize,
+    ) -> Result<SendableRecordBatchStream> {
         let batches = match &self.work {
             Work::Constant(batch) => stream::iter([Ok(batch.clone())]).boxed(),
             Work::Query(query) => {
                 let (plan, mut state) = (&query.0, query.1.clone());
                 state.config_mut().options_mut().execution.target_partitions = partitions.max(1);
-                let physical = state.query_planner().create_physical_plan(plan, &state).await?;
+                let physical = state
+                    .query_planner()
+                    .create_physical_plan(plan, &state)
+                    .await?;
                 let context = Arc::new(TaskContext::from(&state).with_runtime(runtime));
                 execute_stream(physical, context)?.boxed()
             }
@@ -77,8 +98,15 @@ impl BoundedPlan {
         let schema = self.schema();
         let named = batches.map(move |batch| {
             let batch = batch?;
-            Ok(make_batch(&schema, batch.columns().to_vec(), batch.num_rows())?)
+            Ok(make_batch(
+                &schema,
+                batch.columns().to_vec(),
+                batch.num_rows(),
+            )?)
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), named)))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            named,
+        )))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableProvider;
 use rillway_functions::Tz;
+pub use rillway_sql::Watermark;
 use rillway_sql::ast;
 
 use crate::{OutputTime, Result};
@@ -53,13 +54,6 @@ pub struct ComputedColumn {
     pub name: String,
     /// Its index among all of the table's columns.
     pub position: usize,
-    pub expr: ast::Expr,
-}
-
-/// `WATERMARK FOR column AS expr`.
-#[derive(Clone, Debug)]
-pub struct Watermark {
-    pub column: String,
     pub expr: ast::Expr,
 }
 

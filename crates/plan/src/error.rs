@@ -28,13 +28,24 @@ pub struct PlanError {
 
 impl PlanError {
     pub fn invalid(message: impl Into<String>) -> Self {
-        Self { kind: PlanErrorKind::Invalid, message: message.into(), position: None }
+        Self {
+            kind: PlanErrorKind::Invalid,
+            message: message.into(),
+            position: None,
+        }
     }
 
     /// Says that there is no such `what`, and suggests the nearest of `known`.
     pub(crate) fn not_found(what: &str, name: &str, known: Vec<String>) -> Self {
-        let message = format!("{what} \"{name}\" does not exist.{}", suggestion(name, &known));
-        Self { kind: PlanErrorKind::NotFound, message, position: None }
+        let message = format!(
+            "{what} \"{name}\" does not exist.{}",
+            suggestion(name, &known)
+        );
+        Self {
+            kind: PlanErrorKind::NotFound,
+            message,
+            position: None,
+        }
     }
 
     pub(crate) fn unknown_column(name: &str, mut known: Vec<String>) -> Self {
@@ -60,13 +71,19 @@ impl PlanError {
 
     /// Blames a stored definition. A position would point into another statement, so it goes.
     pub(crate) fn within(self, what: &str, name: &str) -> Self {
-        Self { message: format!("in {what} \"{name}\": {}", self.message), position: None, ..self }
+        Self {
+            message: format!("in {what} \"{name}\": {}", self.message),
+            position: None,
+            ..self
+        }
     }
 }
 
 fn suggestion(name: &str, known: &[String]) -> String {
     let nearest = rillway_sql::nearest(name, known).filter(|near| !near.eq_ignore_ascii_case(name));
-    nearest.map(|near| format!(" Did you mean \"{near}\"?")).unwrap_or_default()
+    nearest
+        .map(|near| format!(" Did you mean \"{near}\"?"))
+        .unwrap_or_default()
 }
 
 impl fmt::Display for PlanError {
@@ -83,9 +100,10 @@ impl From<DataFusionError> for PlanError {
         let first = error.iter().next().unwrap_or(&error);
         let mut converted = match first.find_root() {
             DataFusionError::SchemaError(cause, _) => from_schema_error(cause),
-            DataFusionError::External(cause) if cause.is::<Self>() => {
-                cause.downcast_ref::<Self>().cloned().unwrap_or_else(|| Self::invalid(""))
-            }
+            DataFusionError::External(cause) if cause.is::<Self>() => cause
+                .downcast_ref::<Self>()
+                .cloned()
+                .unwrap_or_else(|| Self::invalid("")),
             root => Self::invalid(plain_words(&rillway_functions::error_text(root))),
         };
         let span = first.diagnostic().and_then(|diagnostic| diagnostic.span);
@@ -97,12 +115,21 @@ impl From<DataFusionError> for PlanError {
 
 fn from_schema_error(error: &SchemaError) -> PlanError {
     PlanError::invalid(match error {
-        SchemaError::FieldNotFound { field, valid_fields } => {
-            let known = valid_fields.iter().map(|column| column.name.clone()).collect();
+        SchemaError::FieldNotFound {
+            field,
+            valid_fields,
+        } => {
+            let known = valid_fields
+                .iter()
+                .map(|column| column.name.clone())
+                .collect();
             return PlanError::unknown_column(&field.flat_name(), known);
         }
         SchemaError::AmbiguousReference { field } => {
-            format!("column \"{}\" is ambiguous. Qualify it with its table's name.", field.name)
+            format!(
+                "column \"{}\" is ambiguous. Qualify it with its table's name.",
+                field.name
+            )
         }
         SchemaError::DuplicateQualifiedField { qualifier, .. } => {
             format!("\"{qualifier}\" names two relations in one FROM. Give each its own alias.")
@@ -118,7 +145,10 @@ fn plain_words(message: &str) -> String {
     let ungrouped = message.split_once("must be in GROUP BY or an aggregate function");
     match ungrouped.and_then(|(_, rest)| rest.split('"').nth(1)) {
         Some(column) => {
-            let column = column.strip_prefix("__").and_then(|name| name.split_once('.')).map_or(column, |(_, name)| name);
+            let column = column
+                .strip_prefix("__")
+                .and_then(|name| name.split_once('.'))
+                .map_or(column, |(_, name)| name);
             format!("column \"{column}\" must be in GROUP BY or inside an aggregate function.")
         }
         None => message.to_owned(),

@@ -13,11 +13,29 @@ impl StreamPlan {
     /// Adds `note` to each node that has one.
     pub fn explain_with(&self, note: impl Fn(NodeId) -> Option<String>) -> String {
         let mut lines = vec![format!("Emit {}", self.mode)];
-        let mut pending: Vec<_> = self.nodes.len().checked_sub(1).map(|root| (root, 1)).into_iter().collect();
+        let mut pending: Vec<_> = self
+            .nodes
+            .len()
+            .checked_sub(1)
+            .map(|root| (root, 1))
+            .into_iter()
+            .collect();
         while let Some((node, depth)) = pending.pop() {
-            let note = note(node).map(|note| format!(" [{note}]")).unwrap_or_default();
-            lines.push(format!("{}{}{note}", "  ".repeat(depth), self.describe(node)));
-            pending.extend(self.nodes[node].inputs().iter().rev().map(|&input| (input, depth + 1)));
+            let note = note(node)
+                .map(|note| format!(" [{note}]"))
+                .unwrap_or_default();
+            lines.push(format!(
+                "{}{}{note}",
+                "  ".repeat(depth),
+                self.describe(node)
+            ));
+            pending.extend(
+                self.nodes[node]
+                    .inputs()
+                    .iter()
+                    .rev()
+                    .map(|&input| (input, depth + 1)),
+            );
         }
         lines.join("\n")
     }
@@ -26,9 +44,17 @@ impl StreamPlan {
         match &self.nodes[node] {
             Node::Scan(scan) => describe_scan(scan),
             Node::Values(batch) => format!("Values: {} rows", batch.num_rows()),
-            Node::Watermark { input, column, delay } => {
+            Node::Watermark {
+                input,
+                column,
+                delay,
+            } => {
                 let schema = self.schema_of(*input);
-                format!("Watermark: {} - {} s", schema.field(*column).name(), *delay as f64 / 1e6)
+                format!(
+                    "Watermark: {} - {} s",
+                    schema.field(*column).name(),
+                    *delay as f64 / 1e6
+                )
             }
             Node::Operator { blueprint, .. } => blueprint.describe(),
         }
@@ -46,12 +72,21 @@ impl StreamPlan {
 
 /// Options stay out, because they can hold secrets.
 fn describe_scan(scan: &Scan) -> String {
-    let mut line = format!("Scan {}: [{}]", scan.table, names::field_names(&scan.schema).join(", "));
+    let mut line = format!(
+        "Scan {}: [{}]",
+        scan.table,
+        names::field_names(&scan.schema).join(", ")
+    );
     let traits = [
         (scan.preload, ", read to its end first"),
         (scan.inherits_watermark, ", with its watermark"),
         (scan.follows_when_idle, ", not waited for when idle"),
     ];
-    line.extend(traits.iter().filter(|(applies, _)| *applies).map(|(_, text)| *text));
+    line.extend(
+        traits
+            .iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, text)| *text),
+    );
     line
 }

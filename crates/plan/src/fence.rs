@@ -26,7 +26,9 @@ pub(crate) enum FenceKind {
 
 impl Fence {
     pub fn around(input: LogicalPlan, kind: FenceKind) -> LogicalPlan {
-        LogicalPlan::Extension(Extension { node: Arc::new(Self { input, kind }) })
+        LogicalPlan::Extension(Extension {
+            node: Arc::new(Self { input, kind }),
+        })
     }
 
     pub fn of(plan: &LogicalPlan) -> Option<&Self> {
@@ -56,17 +58,26 @@ impl UserDefinedLogicalNodeCore for Fence {
 
     fn expressions(&self) -> Vec<Expr> {
         match &self.kind {
-            FenceKind::Watermark { time: column, .. } | FenceKind::Window { column } => vec![column.clone()],
+            FenceKind::Watermark { time: column, .. } | FenceKind::Window { column } => {
+                vec![column.clone()]
+            }
             FenceKind::Computed { .. } => Vec::new(),
         }
     }
 
     fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
         match &self.kind {
-            FenceKind::Watermark { .. } => {
-                self.schema().fields().iter().map(|field| field.name().clone()).collect()
-            }
-            FenceKind::Window { column } => column.column_refs().iter().map(|column| column.name.clone()).collect(),
+            FenceKind::Watermark { .. } => self
+                .schema()
+                .fields()
+                .iter()
+                .map(|field| field.name().clone())
+                .collect(),
+            FenceKind::Window { column } => column
+                .column_refs()
+                .iter()
+                .map(|column| column.name.clone())
+                .collect(),
             FenceKind::Computed { columns } => columns.iter().cloned().collect(),
         }
     }
@@ -75,9 +86,15 @@ impl UserDefinedLogicalNodeCore for Fence {
         f.write_str(UserDefinedLogicalNodeCore::name(self))
     }
 
-    fn with_exprs_and_inputs(&self, mut exprs: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
+    fn with_exprs_and_inputs(
+        &self,
+        mut exprs: Vec<Expr>,
+        mut inputs: Vec<LogicalPlan>,
+    ) -> Result<Self> {
         let kind = match (&self.kind, exprs.pop().map(Expr::unalias)) {
-            (&FenceKind::Watermark { delay, .. }, Some(time)) => FenceKind::Watermark { time, delay },
+            (&FenceKind::Watermark { delay, .. }, Some(time)) => {
+                FenceKind::Watermark { time, delay }
+            }
             (FenceKind::Window { .. }, Some(column)) => FenceKind::Window { column },
             (kind, _) => kind.clone(),
         };

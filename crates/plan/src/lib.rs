@@ -18,6 +18,8 @@ mod session;
 mod source;
 mod stream_plan;
 mod target;
+#[cfg(test)]
+mod tests;
 mod time;
 mod values;
 mod windows;

@@ -19,11 +19,22 @@ use crate::fence::{Fence, FenceKind};
 use crate::lower::join::temporal;
 use crate::windows;
 
-pub(crate) fn for_stream(plan: LogicalPlan, state: &mut SessionState) -> crate::Result<LogicalPlan> {
+pub(crate) fn for_stream(
+    plan: LogicalPlan,
+    state: &mut SessionState,
+) -> crate::Result<LogicalPlan> {
     let plan = windows::to_incremental(temporal::rewrite(plan)?)?;
-    let plan = plan.transform_up_with_subqueries(|plan| use_step_clock(plan)?.map_data(fence_parsed_columns))?.data;
-    state.config_mut().options_mut().optimizer.enable_physical_uncorrelated_scalar_subquery = false;
-    let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
+    let plan = plan
+        .transform_up_with_subqueries(|plan| use_step_clock(plan)?.map_data(fence_parsed_columns))?
+        .data;
+    state
+        .config_mut()
+        .options_mut()
+        .optimizer
+        .enable_physical_uncorrelated_scalar_subquery = false;
+    let plan = state
+        .analyzer()
+        .execute_and_check(plan, state.config_options(), |_, _| {})?;
     Ok(Optimizer::with_rules(safe_rules()).optimize(plan, state, |_, _| {})?)
 }
 
@@ -51,11 +62,17 @@ fn safe_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
 /// A filter pushed below a projection repeats the expressions that it reads, and would parse
 /// each document twice.
 fn fence_parsed_columns(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let LogicalPlan::Projection(projection) = &plan else { return Ok(plan) };
+    let LogicalPlan::Projection(projection) = &plan else {
+        return Ok(plan);
+    };
     let input = projection.input.schema();
     let parses = |expr: &Expr| {
-        Ok(matches!(expr, Expr::ScalarFunction(call) if call.name().starts_with("from_"))
-            && expr.get_type(input).is_ok_and(|data_type| data_type.is_nested()))
+        Ok(
+            matches!(expr, Expr::ScalarFunction(call) if call.name().starts_with("from_"))
+                && expr
+                    .get_type(input)
+                    .is_ok_and(|data_type| data_type.is_nested()),
+        )
     };
     let mut columns = Vec::new();
     for (expr, field) in projection.expr.iter().zip(projection.schema.fields()) {
@@ -63,7 +80,11 @@ fn fence_parsed_columns(plan: LogicalPlan) -> Result<LogicalPlan> {
             columns.push(field.name().clone());
         }
     }
-    Ok(if columns.is_empty() { plan } else { Fence::around(plan, FenceKind::Computed { columns }) })
+    Ok(if columns.is_empty() {
+        plan
+    } else {
+        Fence::around(plan, FenceKind::Computed { columns })
+    })
 }
 
 /// Keeps `now()` from being folded to the time of planning. `VALUES` is read once, so it may be.
@@ -76,7 +97,10 @@ fn use_step_clock(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         let name = names.save(&expr);
         let swapped = expr.transform_up(|expr| {
             Ok(match is_now(&expr) {
-                true => Transformed::yes(ScalarUDF::from(StepClock(Signature::nullary(Volatility::Volatile))).call(Vec::new())),
+                true => Transformed::yes(
+                    ScalarUDF::from(StepClock(Signature::nullary(Volatility::Volatile)))
+                        .call(Vec::new()),
+                ),
                 false => Transformed::no(expr),
             })
         })?;

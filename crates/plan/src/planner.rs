@@ -10,8 +10,8 @@ use rillway_sql::ast::{self, SelectItem};
 use crate::bind::{Binder, syntax};
 use crate::session::started_state;
 use crate::{
-    BoundedPlan, Catalog, EmitMode, PlanError, Result, SqlFunction, StreamPlan, Table, Target, View,
-    lower, names, optimize, values,
+    BoundedPlan, Catalog, EmitMode, PlanError, Result, SqlFunction, StreamPlan, Table, Target,
+    View, lower, names, optimize, values,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +52,10 @@ impl<'a> Planner<'a> {
         let mut columns = names::field_names(&table.schema);
         columns.extend(table.computed.iter().map(|column| column.name.clone()));
         if let Some(name) = names::duplicate(&columns) {
-            return Err(PlanError::invalid(format!("table \"{}\" has two columns named \"{name}\".", table.name)));
+            return Err(PlanError::invalid(format!(
+                "table \"{}\" has two columns named \"{name}\".",
+                table.name
+            )));
         }
         let mut binder = Binder::new(self.catalog, table.timezone);
         let plan = binder.bind_table(&Arc::new(table.clone()), Vec::new())?;
@@ -60,23 +63,41 @@ impl<'a> Planner<'a> {
     }
 
     pub fn check_function(&self, function: &SqlFunction) -> Result<Description> {
-        let refuse = |cause: &str| Err(PlanError::invalid(format!("function \"{}\" {cause}", function.name)));
+        let refuse = |cause: &str| {
+            Err(PlanError::invalid(format!(
+                "function \"{}\" {cause}",
+                function.name
+            )))
+        };
         let mut binder = self.binder();
         if binder.is_built_in(&function.name) {
             return refuse("is built in. Choose another name.");
         }
-        let parameters: Vec<_> = function.parameters.iter().map(|(name, _)| name.clone()).collect();
+        let parameters: Vec<_> = function
+            .parameters
+            .iter()
+            .map(|(name, _)| name.clone())
+            .collect();
         if let Some(name) = names::duplicate(&parameters) {
             return refuse(&format!("has two parameters named \"{name}\"."));
         }
-        let expr = function.instantiate(vec![ast::Expr::value(ast::Value::Null); parameters.len()])?;
-        let item = SelectItem::ExprWithAlias { expr, alias: ast::Ident::new(&function.name) };
+        let expr =
+            function.instantiate(vec![ast::Expr::value(ast::Value::Null); parameters.len()])?;
+        let item = SelectItem::ExprWithAlias {
+            expr,
+            alias: ast::Ident::new(&function.name),
+        };
         let plan = binder.bind(&syntax::select(vec![item], None))?;
         if !matches!(plan.inputs()[..], [LogicalPlan::EmptyRelation(_)]) {
-            return refuse("must give one value for one row. Use a view for aggregates and generators.");
+            return refuse(
+                "must give one value for one row. Use a view for aggregates and generators.",
+            );
         }
         let description = binder.describe(&plan);
-        if description.functions.contains(&function.name.to_lowercase()) {
+        if description
+            .functions
+            .contains(&function.name.to_lowercase())
+        {
             return refuse("cannot call itself.");
         }
         Ok(description)
@@ -124,7 +145,11 @@ impl<'a> Planner<'a> {
         Binder::new(self.catalog, self.settings.timezone)
     }
 
-    fn bind(&self, query: &ast::Query, target: Option<&Target>) -> Result<(LogicalPlan, SchemaRef)> {
+    fn bind(
+        &self,
+        query: &ast::Query,
+        target: Option<&Target>,
+    ) -> Result<(LogicalPlan, SchemaRef)> {
         let mut plan = self.binder().bind(query)?;
         if let Some(target) = target {
             plan = target.conform(plan, self.settings.timezone)?;

@@ -15,19 +15,30 @@ impl StreamPlan {
             ));
         }
         if self.mode != old.mode {
-            return Err(format!("its mode would change from {} to {}, so all of its state would go", old.mode, self.mode));
+            return Err(format!(
+                "its mode would change from {} to {}, so all of its state would go",
+                old.mode, self.mode
+            ));
         }
         let (state, old_state) = (self.state(), old.state());
         for (index, (signature, description)) in old_state.iter().enumerate() {
             if state.get(index).is_none_or(|(kept, _)| kept != signature) {
-                return Err(format!("the state of this operator would go: {description}"));
+                return Err(format!(
+                    "the state of this operator would go: {description}"
+                ));
             }
         }
         if let Some((_, description)) = state.get(old_state.len()) {
-            return Err(format!("this new operator has not seen the rows read so far: {description}"));
+            return Err(format!(
+                "this new operator has not seen the rows read so far: {description}"
+            ));
         }
         let (steps, old_steps) = (self.steps_over_retractions(), old.steps_over_retractions());
-        match steps.iter().chain(&old_steps).find(|step| !(steps.contains(step) && old_steps.contains(step))) {
+        match steps
+            .iter()
+            .chain(&old_steps)
+            .find(|step| !(steps.contains(step) && old_steps.contains(step)))
+        {
             Some(step) => Err(format!(
                 "a changed step reads retractions, which would no longer match the rows already emitted, so its result would go: {step}"
             )),
@@ -46,13 +57,18 @@ impl StreamPlan {
     /// The signature and description of each stateful operator.
     fn state(&self) -> Vec<(String, String)> {
         let stateful = self.nodes.iter().filter_map(|node| match node {
-            Node::Operator { blueprint, .. } => Some((blueprint.state_signature()?, blueprint.describe())),
+            Node::Operator { blueprint, .. } => {
+                Some((blueprint.state_signature()?, blueprint.describe()))
+            }
             _ => None,
         });
         stateful.collect()
     }
 
     fn steps_over_retractions(&self) -> Vec<String> {
-        (0..self.nodes.len()).filter(|&node| self.reads_retractions[node]).map(|node| self.describe(node)).collect()
+        (0..self.nodes.len())
+            .filter(|&node| self.reads_retractions[node])
+            .map(|node| self.describe(node))
+            .collect()
     }
 }

@@ -5,17 +5,14 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::DataType;
 use datafusion::catalog::TableFunctionArgs;
-use datafusion::common::{DFSchema, Result, ScalarValue, TableReference, plan_err};
+use datafusion::common::{Result, TableReference, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::functions_table::range;
-use datafusion::logical_expr::planner::{
-    ContextProvider, ExprPlanner, PlannerResult, RawFieldAccessExpr, RelationPlanner,
-};
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner};
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, ExprSchemable, GetFieldAccess, HigherOrderUDF, ScalarUDF, TableSource,
-    WindowUDF, lit,
+    AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF, lit,
 };
 use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
@@ -27,7 +24,12 @@ use crate::values::evaluate;
 static STATES: LazyLock<Mutex<HashMap<Tz, Arc<SessionState>>>> = LazyLock::new(Mutex::default);
 
 pub(crate) fn shared_state(timezone: Tz) -> Arc<SessionState> {
-    Arc::clone(STATES.lock().entry(timezone).or_insert_with(|| Arc::new(build_state(timezone))))
+    Arc::clone(
+        STATES
+            .lock()
+            .entry(timezone)
+            .or_insert_with(|| Arc::new(build_state(timezone))),
+    )
 }
 
 /// A state of one's own, in which `now()` is the present moment.
@@ -38,6 +40,10 @@ pub(crate) fn started_state(timezone: Tz) -> SessionState {
 }
 
 fn build_state(timezone: Tz) -> SessionState {
+    // Deep plans grow the stack on demand. Each level of the binder runs DataFusion's planner,
+    // which needs more room than the default margin leaves.
+    recursive::set_minimum_stack_size(1 << 20);
+    recursive::set_stack_allocation_size(8 << 20);
     let mut state = rillway_functions::session_state(SessionConfig::new(), timezone).build();
     let parser = &mut state.config_mut().options_mut().sql_parser;
     parser.enable_ident_normalization = false;
@@ -50,14 +56,11 @@ fn build_state(timezone: Tz) -> SessionState {
 pub(crate) struct Functions<'a> {
     state: &'a SessionState,
     own: &'a HashMap<String, Arc<ScalarUDF>>,
-    expr_planners: Vec<Arc<dyn ExprPlanner>>,
 }
 
 impl<'a> Functions<'a> {
     pub fn new(state: &'a SessionState, own: &'a HashMap<String, Arc<ScalarUDF>>) -> Self {
-        let mut expr_planners: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(FieldSpelling)];
-        expr_planners.extend_from_slice(state.expr_planners());
-        Self { state, own, expr_planners }
+        Self { state, own }
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -77,20 +80,29 @@ impl ContextProvider for Functions<'_> {
         plan_err!("table \"{name}\" cannot be read here")
     }
 
-    fn get_table_function_source(&self, name: &str, args: Vec<Expr>) -> Result<Arc<dyn TableSource>> {
+    fn get_table_function_source(
+        &self,
+        name: &str,
+        args: Vec<Expr>,
+    ) -> Result<Arc<dyn TableSource>> {
         if !name.eq_ignore_ascii_case("range") {
             return plan_err!(
                 "table function \"{name}\" does not exist. There are TUMBLE, HOP, CUMULATE, SESSION and range."
             );
         }
-        let bound = |arg| Ok(lit(evaluate(arg, self.state, Tz::UTC)?.cast_to(&DataType::Int64)?));
+        let bound = |arg| {
+            Ok(lit(
+                evaluate(arg, self.state, Tz::UTC)?.cast_to(&DataType::Int64)?
+            ))
+        };
         let args = args.into_iter().map(bound).collect::<Result<Vec<_>>>()?;
-        let provider = range().create_table_provider_with_args(TableFunctionArgs::new(&args, self.state))?;
+        let provider =
+            range().create_table_provider_with_args(TableFunctionArgs::new(&args, self.state))?;
         Ok(provider_as_source(provider))
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
-        &self.expr_planners
+        self.state.expr_planners()
     }
 
     fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
@@ -98,7 +110,10 @@ impl ContextProvider for Functions<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.own.get(name).or_else(|| self.state.scalar_functions().get(name)).cloned()
+        self.own
+            .get(name)
+            .or_else(|| self.state.scalar_functions().get(name))
+            .cloned()
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
@@ -122,11 +137,20 @@ impl ContextProvider for Functions<'_> {
     }
 
     fn udf_names(&self) -> Vec<String> {
-        self.state.scalar_functions().keys().chain(self.own.keys()).cloned().collect()
+        self.state
+            .scalar_functions()
+            .keys()
+            .chain(self.own.keys())
+            .cloned()
+            .collect()
     }
 
     fn higher_order_function_names(&self) -> Vec<String> {
-        self.state.higher_order_functions().keys().cloned().collect()
+        self.state
+            .higher_order_functions()
+            .keys()
+            .cloned()
+            .collect()
     }
 
     fn udaf_names(&self) -> Vec<String> {
@@ -135,26 +159,5 @@ impl ContextProvider for Functions<'_> {
 
     fn udwf_names(&self) -> Vec<String> {
         self.state.window_functions().keys().cloned().collect()
-    }
-}
-
-/// Makes `expr.field` ignore case.
-#[derive(Debug)]
-struct FieldSpelling;
-
-impl ExprPlanner for FieldSpelling {
-    fn plan_field_access(
-        &self,
-        mut access: RawFieldAccessExpr,
-        schema: &DFSchema,
-    ) -> Result<PlannerResult<RawFieldAccessExpr>> {
-        if let GetFieldAccess::NamedStructField { name: ScalarValue::Utf8(Some(name)) } =
-            &mut access.field_access
-            && let Ok(DataType::Struct(fields)) = access.expr.get_type(schema)
-            && let Some(field) = crate::names::find(fields.iter(), name, |field| field.name())
-        {
-            name.clone_from(field.name());
-        }
-        Ok(PlannerResult::Original(access))
     }
 }

@@ -38,8 +38,15 @@ pub enum Node {
     Values(RecordBatch),
     /// Passes rows on, and moves their partition's watermark to `column - delay`.
     /// Only local operators with one input lie between it and its scan.
-    Watermark { input: NodeId, column: usize, delay: i64 },
-    Operator { inputs: Vec<NodeId>, blueprint: Arc<dyn Blueprint> },
+    Watermark {
+        input: NodeId,
+        column: usize,
+        delay: i64,
+    },
+    Operator {
+        inputs: Vec<NodeId>,
+        blueprint: Arc<dyn Blueprint>,
+    },
 }
 
 #[derive(Clone, Debug)]

@@ -12,7 +12,9 @@ pub enum Clock {
 pub enum Shape {
     Instant,
     /// A struct of `start` and `end`, whose time is its `end`. No window is longer than `size`.
-    Window { size: Option<i64> },
+    Window {
+        size: Option<i64>,
+    },
 }
 
 /// The promise that, once the clock has reached `W`, every further row that is not late has a
@@ -50,21 +52,28 @@ impl TimeColumn {
 
     /// The same column after an operator that can hold a row back for `delay`.
     pub fn delayed(self, delay: i64) -> Self {
-        Self { lag: self.lag.saturating_add(delay), ..self }
+        Self {
+            lag: self.lag.saturating_add(delay),
+            ..self
+        }
     }
 
     /// The `end` or the struct of the windows over this time.
     pub fn windowed(self, size: Option<i64>) -> Self {
-        Self { shape: Shape::Window { size }, declared: false, ..self.delayed(-1) }
+        Self {
+            shape: Shape::Window { size },
+            declared: false,
+            ..self.delayed(-1)
+        }
     }
 
     /// What holds for a column that is fed by both.
     pub fn merge(self, other: Self) -> Option<Self> {
         let shape = match (self.shape, other.shape) {
             (Shape::Instant, Shape::Instant) => Shape::Instant,
-            (Shape::Window { size }, Shape::Window { size: other }) => {
-                Shape::Window { size: size.zip(other).map(|(a, b)| a.max(b)) }
-            }
+            (Shape::Window { size }, Shape::Window { size: other }) => Shape::Window {
+                size: size.zip(other).map(|(a, b)| a.max(b)),
+            },
             _ => return None,
         };
         (self.clock == other.clock).then_some(Self {

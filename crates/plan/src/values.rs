@@ -23,7 +23,9 @@ type Row = Parens<Vec<ast::Expr>>;
 
 /// The rows of a query that is `VALUES` and nothing more.
 pub(crate) fn plain_rows(query: &Query) -> Option<&[Row]> {
-    let SetExpr::Values(values) = query.body.as_ref() else { return None };
+    let SetExpr::Values(values) = query.body.as_ref() else {
+        return None;
+    };
     let plain = query.with.is_none()
         && query.order_by.is_none()
         && query.limit_clause.is_none()
@@ -34,16 +36,28 @@ pub(crate) fn plain_rows(query: &Query) -> Option<&[Row]> {
 }
 
 /// Each value is cast to its column's type on its own, so the rows need no common type.
-pub(crate) fn for_insert(rows: &[Row], target: &Target, binder: &mut Binder, state: &SessionState, timezone: Tz) -> Result<RecordBatch> {
+pub(crate) fn for_insert(
+    rows: &[Row],
+    target: &Target,
+    binder: &mut Binder,
+    state: &SessionState,
+    timezone: Tz,
+) -> Result<RecordBatch> {
     // VALUES has no names to match by.
     let target = match target.matching {
-        Matching::ByName => &Target { matching: Matching::ByPosition, ..target.clone() },
+        Matching::ByName => &Target {
+            matching: Matching::ByPosition,
+            ..target.clone()
+        },
         _ => target,
     };
     let width = rows.first().map_or(0, |row| row.len());
     let sources = target.sources(&vec![String::new(); width])?;
     if let Some(row) = rows.iter().find(|row| row.len() != width) {
-        let message = format!("this row has {} values, but the first has {width}.", row.len());
+        let message = format!(
+            "this row has {} values, but the first has {width}.",
+            row.len()
+        );
         return Err(PlanError::invalid(message).at(row.opening_token.0.span));
     }
     let mut columns = Vec::new();
@@ -53,18 +67,29 @@ pub(crate) fn for_insert(rows: &[Row], target: &Target, binder: &mut Binder, sta
             continue;
         };
         let blame = |row: usize, error: PlanError| {
-            let message = format!("column \"{}\" of \"{}\": {}", field.name(), target.table, error.message);
+            let message = format!(
+                "column \"{}\" of \"{}\": {}",
+                field.name(),
+                target.table,
+                error.message
+            );
             PlanError { message, ..error }.at(rows[row][source].span())
         };
         let mut values = Vec::with_capacity(rows.len());
         for (number, row) in rows.iter().enumerate() {
-            let value = binder.bind_constant(&row[source]).and_then(|expr| Ok(evaluate(expr, state, timezone)?));
+            let value = binder
+                .bind_constant(&row[source])
+                .and_then(|expr| Ok(evaluate(expr, state, timezone)?));
             values.push(value.map_err(|error| blame(number, error))?);
         }
-        columns.push(column(&values, field.data_type(), timezone).map_err(|error| {
-            let fails = |value| column(std::slice::from_ref(value), field.data_type(), timezone).is_err();
-            blame(values.iter().position(fails).unwrap_or(0), error)
-        })?);
+        columns.push(
+            column(&values, field.data_type(), timezone).map_err(|error| {
+                let fails = |value| {
+                    column(std::slice::from_ref(value), field.data_type(), timezone).is_err()
+                };
+                blame(values.iter().position(fails).unwrap_or(0), error)
+            })?,
+        );
     }
     let schema = names::result_schema(&DFSchema::try_from(Arc::clone(&target.schema))?);
     Ok(make_batch(&schema, columns, rows.len())?)
@@ -84,7 +109,11 @@ pub(crate) fn column(values: &[ScalarValue], to: &DataType, timezone: Tz) -> Res
     Ok(concat(&runs.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
 }
 
-pub(crate) fn evaluate(expr: Expr, state: &SessionState, timezone: Tz) -> Result<ScalarValue, DataFusionError> {
+pub(crate) fn evaluate(
+    expr: Expr,
+    state: &SessionState,
+    timezone: Tz,
+) -> Result<ScalarValue, DataFusionError> {
     if let Expr::Literal(value, _) = expr {
         return Ok(value);
     }
@@ -95,7 +124,12 @@ pub(crate) fn evaluate(expr: Expr, state: &SessionState, timezone: Tz) -> Result
         .build();
     let expr = rillway_functions::bind_expr(expr, &no_columns, timezone)?;
     let expr = ExprSimplifier::new(context).simplify(expr)?;
-    let expr = create_physical_expr(&expr, &no_columns, state.execution_props(), &Default::default())?;
+    let expr = create_physical_expr(
+        &expr,
+        &no_columns,
+        state.execution_props(),
+        &Default::default(),
+    )?;
     let one_row = make_batch(&Arc::new(Schema::empty()), Vec::new(), 1)?;
     ScalarValue::try_from_array(&expr.evaluate(&one_row)?.into_array(1)?, 0)
 }

@@ -11,7 +11,9 @@ use crate::{PlanError, Result};
 /// Each entry is whether the clause is present, its name, and what to do instead.
 fn refuse(clauses: &[(bool, &str, &str)]) -> Result<()> {
     match clauses.iter().find(|(present, ..)| *present) {
-        Some((_, name, remedy)) => Err(PlanError::invalid(format!("{name} is not supported. {remedy}"))),
+        Some((_, name, remedy)) => Err(PlanError::invalid(format!(
+            "{name} is not supported. {remedy}"
+        ))),
         None => Ok(()),
     }
 }
@@ -26,44 +28,109 @@ pub(super) fn check_query(query: &mut Query) -> Result<()> {
     });
     let fetch = query.fetch.as_ref();
     refuse(&[
-        (query.with.as_ref().is_some_and(|with| with.recursive), "WITH RECURSIVE", "Write out each level."),
+        (
+            query.with.as_ref().is_some_and(|with| with.recursive),
+            "WITH RECURSIVE",
+            "Write out each level.",
+        ),
         (!query.locks.is_empty(), "FOR UPDATE or FOR SHARE", REMOVE),
-        (query.for_clause.is_some(), "FOR JSON, XML or BROWSE", "Use to_json()."),
+        (
+            query.for_clause.is_some(),
+            "FOR JSON, XML or BROWSE",
+            "Use to_json().",
+        ),
         (query.settings.is_some(), "SETTINGS", "Use SET."),
-        (query.format_clause.is_some(), "FORMAT", "Choose the format in the client."),
-        (!query.pipe_operators.is_empty(), "The pipe operator", "Use subqueries."),
-        (fills || order_by.is_some_and(|order_by| order_by.interpolate.is_some()), "WITH FILL", REMOVE),
-        (fetch.is_some_and(|fetch| fetch.with_ties), "WITH TIES", "Filter on rank()."),
-        (fetch.is_some_and(|fetch| fetch.percent), "FETCH … PERCENT", "Use LIMIT."),
+        (
+            query.format_clause.is_some(),
+            "FORMAT",
+            "Choose the format in the client.",
+        ),
+        (
+            !query.pipe_operators.is_empty(),
+            "The pipe operator",
+            "Use subqueries.",
+        ),
+        (
+            fills || order_by.is_some_and(|order_by| order_by.interpolate.is_some()),
+            "WITH FILL",
+            REMOVE,
+        ),
+        (
+            fetch.is_some_and(|fetch| fetch.with_ties),
+            "WITH TIES",
+            "Filter on rank().",
+        ),
+        (
+            fetch.is_some_and(|fetch| fetch.percent),
+            "FETCH … PERCENT",
+            "Use LIMIT.",
+        ),
     ])?;
     if let Some(fetch) = query.fetch.take() {
-        let count = fetch.quantity.unwrap_or_else(|| Expr::value(Value::Number("1".into(), false)));
-        let empty = LimitClause::LimitOffset { limit: None, offset: None, limit_by: Vec::new() };
+        let count = fetch
+            .quantity
+            .unwrap_or_else(|| Expr::value(Value::Number("1".into(), false)));
+        let empty = LimitClause::LimitOffset {
+            limit: None,
+            offset: None,
+            limit_by: Vec::new(),
+        };
         match query.limit_clause.get_or_insert(empty) {
-            LimitClause::LimitOffset { limit: limit @ None, .. } => *limit = Some(count),
-            _ => return Err(PlanError::invalid("a query takes LIMIT or FETCH, not both.")),
+            LimitClause::LimitOffset {
+                limit: limit @ None,
+                ..
+            } => *limit = Some(count),
+            _ => {
+                return Err(PlanError::invalid(
+                    "a query takes LIMIT or FETCH, not both.",
+                ));
+            }
         }
     }
     Ok(())
 }
 
 pub(super) fn check_select(select: &mut Select) -> Result<()> {
-    let arranges = !(select.cluster_by.is_empty() && select.distribute_by.is_empty() && select.sort_by.is_empty());
+    let arranges = !(select.cluster_by.is_empty()
+        && select.distribute_by.is_empty()
+        && select.sort_by.is_empty());
     refuse(&[
-        (!select.optimizer_hints.is_empty(), "An optimizer hint", REMOVE),
-        (select.select_modifiers.is_some(), "This SELECT modifier", REMOVE),
+        (
+            !select.optimizer_hints.is_empty(),
+            "An optimizer hint",
+            REMOVE,
+        ),
+        (
+            select.select_modifiers.is_some(),
+            "This SELECT modifier",
+            REMOVE,
+        ),
         (select.top.is_some(), "TOP", "Use LIMIT."),
         (select.exclude.is_some(), "EXCLUDE", "Use * EXCEPT (…)."),
-        (select.into.is_some(), "SELECT INTO", "Use INSERT INTO … SELECT."),
+        (
+            select.into.is_some(),
+            "SELECT INTO",
+            "Use INSERT INTO … SELECT.",
+        ),
         (select.prewhere.is_some(), "PREWHERE", "Use WHERE."),
         (!select.connect_by.is_empty(), "CONNECT BY", "Use joins."),
-        (arranges, "CLUSTER BY, DISTRIBUTE BY or SORT BY", "Remove it, or use ORDER BY."),
-        (select.value_table_mode.is_some(), "SELECT AS STRUCT or AS VALUE", "Use struct()."),
+        (
+            arranges,
+            "CLUSTER BY, DISTRIBUTE BY or SORT BY",
+            "Remove it, or use ORDER BY.",
+        ),
+        (
+            select.value_table_mode.is_some(),
+            "SELECT AS STRUCT or AS VALUE",
+            "Use struct().",
+        ),
     ])?;
     match &mut select.group_by {
-        GroupByExpr::All(modifiers) => {
-            refuse(&[(!modifiers.is_empty(), "A modifier of GROUP BY ALL", "List the keys.")])
-        }
+        GroupByExpr::All(modifiers) => refuse(&[(
+            !modifiers.is_empty(),
+            "A modifier of GROUP BY ALL",
+            "List the keys.",
+        )]),
         GroupByExpr::Expressions(keys, modifiers) => {
             for modifier in std::mem::take(modifiers) {
                 let sets = keys.drain(..).map(|key| vec![key]).collect();
@@ -71,7 +138,9 @@ pub(super) fn check_select(select: &mut Select) -> Result<()> {
                     GroupByWithModifier::Rollup => Expr::Rollup(sets),
                     GroupByWithModifier::Cube => Expr::Cube(sets),
                     GroupByWithModifier::GroupingSets(sets) => sets,
-                    GroupByWithModifier::Totals => return refuse(&[(true, "WITH TOTALS", "Use ROLLUP.")]),
+                    GroupByWithModifier::Totals => {
+                        return refuse(&[(true, "WITH TOTALS", "Use ROLLUP.")]);
+                    }
                 });
             }
             Ok(())
@@ -83,28 +152,65 @@ pub(super) fn check_factor(factor: &TableFactor) -> Result<()> {
     const SAMPLE: (&str, &str) = ("TABLESAMPLE", "Filter on rand() or on a hash of a key.");
     const ORDINALITY: (&str, &str) = ("WITH ORDINALITY", "Use posexplode().");
     match factor {
-        TableFactor::Table { args, with_hints, version, with_ordinality, partitions, json_path, sample, index_hints, .. } => refuse(&[
+        TableFactor::Table {
+            args,
+            with_hints,
+            version,
+            with_ordinality,
+            partitions,
+            json_path,
+            sample,
+            index_hints,
+            ..
+        } => refuse(&[
             (sample.is_some(), SAMPLE.0, SAMPLE.1),
             (*with_ordinality, ORDINALITY.0, ORDINALITY.1),
-            (version.is_some(), "Reading a table as of a time", "FOR SYSTEM_TIME AS OF belongs on the right side of a join."),
+            (
+                version.is_some(),
+                "Reading a table as of a time",
+                "FOR SYSTEM_TIME AS OF belongs on the right side of a join.",
+            ),
             (!partitions.is_empty(), "PARTITION (…)", "Use WHERE."),
-            (json_path.is_some(), "A path after a table's name", "Use explode()."),
+            (
+                json_path.is_some(),
+                "A path after a table's name",
+                "Use explode().",
+            ),
             (!index_hints.is_empty(), "An index hint", REMOVE),
-            (args.is_some() && !with_hints.is_empty(), "WITH (…) after a table function", REMOVE),
-            (args.as_ref().is_some_and(|args| args.settings.is_some()), "SETTINGS", REMOVE),
+            (
+                args.is_some() && !with_hints.is_empty(),
+                "WITH (…) after a table function",
+                REMOVE,
+            ),
+            (
+                args.as_ref().is_some_and(|args| args.settings.is_some()),
+                "SETTINGS",
+                REMOVE,
+            ),
         ]),
         TableFactor::Derived { sample, .. } => refuse(&[(sample.is_some(), SAMPLE.0, SAMPLE.1)]),
-        TableFactor::Function { with_ordinality, .. } | TableFactor::UNNEST { with_ordinality, .. } => {
-            refuse(&[(*with_ordinality, ORDINALITY.0, ORDINALITY.1)])
+        TableFactor::Function {
+            with_ordinality, ..
         }
+        | TableFactor::UNNEST {
+            with_ordinality, ..
+        } => refuse(&[(*with_ordinality, ORDINALITY.0, ORDINALITY.1)]),
         TableFactor::NestedJoin { .. } => Ok(()),
-        TableFactor::Pivot { .. } => refuse(&[(true, "PIVOT", "Use aggregates with FILTER (WHERE …).")]),
+        TableFactor::Pivot { .. } => {
+            refuse(&[(true, "PIVOT", "Use aggregates with FILTER (WHERE …).")])
+        }
         TableFactor::Unpivot { .. } | TableFactor::UnpivotExpr { .. } => {
             refuse(&[(true, "UNPIVOT", "Use inline() over an array of structs.")])
         }
-        TableFactor::MatchRecognize { .. } => {
-            refuse(&[(true, "MATCH_RECOGNIZE", "Use lag(), lead() or session_window().")])
-        }
-        _ => refuse(&[(true, "This kind of FROM item", "Use a table, a subquery or LATERAL VIEW.")]),
+        TableFactor::MatchRecognize { .. } => refuse(&[(
+            true,
+            "MATCH_RECOGNIZE",
+            "Use lag(), lead() or session_window().",
+        )]),
+        _ => refuse(&[(
+            true,
+            "This kind of FROM item",
+            "Use a table, a subquery or LATERAL VIEW.",
+        )]),
     }
 }

@@ -16,7 +16,11 @@ const MAX_EXPRESSIONS: usize = 100_000;
 
 impl Binder<'_> {
     pub(super) fn expand_functions(&mut self, node: &mut impl VisitMut) -> Result<()> {
-        finish(node.visit(&mut Expander { binder: self, depth: 0, expressions: 0 }))
+        finish(node.visit(&mut Expander {
+            binder: self,
+            depth: 0,
+            expressions: 0,
+        }))
     }
 }
 
@@ -37,7 +41,13 @@ struct Expander<'b, 'a> {
 impl Expander<'_, '_> {
     fn calls_function(&self, expr: &Expr) -> bool {
         let found = visit_expressions(expr, |expr| match expr {
-            Expr::Function(call) if self.binder.catalog.function(&syntax::lowercase(&call.name)).is_some() => {
+            Expr::Function(call)
+                if self
+                    .binder
+                    .catalog
+                    .function(&syntax::lowercase(&call.name))
+                    .is_some() =>
+            {
                 ControlFlow::Break(())
             }
             _ => ControlFlow::Continue(()),
@@ -48,7 +58,9 @@ impl Expander<'_, '_> {
     fn expand(&mut self, call: &Function, function: &SqlFunction) -> Result<Expr> {
         let arguments = syntax::arguments(call)?;
         if self.depth >= MAX_DEPTH {
-            return Err(PlanError::invalid(format!("functions may call each other at most {MAX_DEPTH} deep.")));
+            return Err(PlanError::invalid(format!(
+                "functions may call each other at most {MAX_DEPTH} deep."
+            )));
         }
         let mut body = function.instantiate(arguments)?;
         let _: ControlFlow<()> = visit_expressions(&body, |_| {
@@ -76,20 +88,31 @@ impl VisitorMut for Expander<'_, '_> {
             if let SelectItem::UnnamedExpr(expr) = item
                 && self.calls_function(expr)
             {
-                *item = SelectItem::ExprWithAlias { alias: Ident::new(expr.to_string()), expr: expr.clone() };
+                *item = SelectItem::ExprWithAlias {
+                    alias: Ident::new(expr.to_string()),
+                    expr: expr.clone(),
+                };
             }
         }
         ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<PlanError> {
-        let Expr::Function(call) = expr else { return ControlFlow::Continue(()) };
+        let Expr::Function(call) = expr else {
+            return ControlFlow::Continue(());
+        };
         let (name, span) = (syntax::lowercase(&call.name), call.name.span());
-        let Some(function) = self.binder.catalog.function(&name) else { return ControlFlow::Continue(()) };
+        let Some(function) = self.binder.catalog.function(&name) else {
+            return ControlFlow::Continue(());
+        };
         if self.depth == 0 {
             self.binder.functions.insert(name);
         }
-        flow(self.expand(call, &function).map(|body| *expr = body).map_err(|error| error.at(span)))
+        flow(
+            self.expand(call, &function)
+                .map(|body| *expr = body)
+                .map_err(|error| error.at(span)),
+        )
     }
 }
 
@@ -97,7 +120,10 @@ impl SqlFunction {
     /// The body, with `arguments` in the place of the parameters.
     pub(crate) fn instantiate(&self, arguments: Vec<Expr>) -> Result<Expr> {
         if arguments.len() != self.parameters.len() {
-            let parameters = self.parameters.iter().map(|(name, kind)| format!("{name} {kind}"));
+            let parameters = self
+                .parameters
+                .iter()
+                .map(|(name, kind)| format!("{name} {kind}"));
             return Err(PlanError::invalid(format!(
                 "function {}({}) is called with {} arguments.",
                 self.name,
@@ -108,7 +134,10 @@ impl SqlFunction {
         let typed = self.parameters.iter().zip(arguments);
         let values = typed.map(|((name, kind), value)| (name.clone(), syntax::cast(value, kind)));
         let mut body = self.body.clone();
-        finish(body.visit(&mut Substitution { function: &self.name, values: values.collect() }))?;
+        finish(body.visit(&mut Substitution {
+            function: &self.name,
+            values: values.collect(),
+        }))?;
         Ok(match &self.returns {
             Some(kind) => syntax::cast(body, kind),
             None => Expr::Nested(Box::new(body)),
@@ -126,7 +155,9 @@ impl VisitorMut for Substitution<'_> {
     type Break = PlanError;
 
     fn pre_visit_query(&mut self, _query: &mut Query) -> ControlFlow<PlanError> {
-        ControlFlow::Break(PlanError::invalid("a function's body cannot hold a subquery. Use a view."))
+        ControlFlow::Break(PlanError::invalid(
+            "a function's body cannot hold a subquery. Use a view.",
+        ))
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<PlanError> {
@@ -144,9 +175,14 @@ impl VisitorMut for Substitution<'_> {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<PlanError> {
         if let Expr::Lambda(lambda) = expr {
-            self.values.truncate(self.values.len() - lambda.params.len());
+            self.values
+                .truncate(self.values.len() - lambda.params.len());
         } else if let Some([first, rest @ ..]) = syntax::path_of(expr)
-            && let Some((_, value)) = self.values.iter().rev().find(|(name, _)| names::same(name, &first.value))
+            && let Some((_, value)) = self
+                .values
+                .iter()
+                .rev()
+                .find(|(name, _)| names::same(name, &first.value))
         {
             *expr = syntax::fields(value.clone(), rest);
         }

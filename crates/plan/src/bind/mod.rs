@@ -14,7 +14,9 @@ mod select;
 pub(crate) mod syntax;
 mod wildcard;
 
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -32,13 +34,15 @@ use crate::{Catalog, Description, PlanError, Result, names, windows};
 
 const MAX_VIEW_DEPTH: usize = 100;
 /// Views that each read another twice would otherwise double a plan at every level.
-const MAX_PLAN_NODES: usize = 10_000;
+const MAX_PLAN_NODES: usize = 5_000;
 
 pub(crate) struct Binder<'a> {
     catalog: &'a dyn Catalog,
     timezone: Tz,
     state: Arc<SessionState>,
     view_depth: usize,
+    /// Shared with the binders of definitions, so that each view is planned once.
+    planned_views: Rc<RefCell<HashMap<String, LogicalPlan>>>,
     /// The visible `WITH` queries, innermost last.
     with_queries: Vec<(Ident, LogicalPlan)>,
     /// The planned items of `FROM` clauses, and the columns of enclosing queries.
@@ -61,6 +65,7 @@ impl<'a> Binder<'a> {
             timezone,
             state: shared_state(timezone),
             view_depth: 0,
+            planned_views: Rc::default(),
             with_queries: Vec::new(),
             context: PlannerContext::new(),
             planned_items: 0,
@@ -85,10 +90,12 @@ impl<'a> Binder<'a> {
         if !matches!(expr, ast::Expr::Value(_)) {
             self.expand_functions(&mut expr)?;
             self.resolve_alone(&mut expr)?;
+            resolve::restore_fields(&mut expr);
         }
         rillway_functions::rewrite_expr(&mut expr, self.timezone)?;
         let functions = Functions::new(&self.state, &self.own_functions);
-        let planned = SqlToRel::new(&functions).sql_to_expr(expr, &DFSchema::empty(), &mut self.context);
+        let planned =
+            SqlToRel::new(&functions).sql_to_expr(expr, &DFSchema::empty(), &mut self.context);
         planned.map_err(|error| self.explain(error))
     }
 
@@ -101,29 +108,40 @@ impl<'a> Binder<'a> {
     }
 
     pub fn is_built_in(&self, function: &str) -> bool {
-        Functions::new(&self.state, &self.own_functions).names().contains(&function.to_lowercase())
+        Functions::new(&self.state, &self.own_functions)
+            .names()
+            .contains(&function.to_lowercase())
     }
 
     /// A binder for a stored definition, which keeps its own zone and sees nothing of this query.
     fn for_definition(&self, timezone: Tz) -> Result<Self> {
         if self.view_depth >= MAX_VIEW_DEPTH {
-            return Err(PlanError::invalid(format!("views may nest at most {MAX_VIEW_DEPTH} deep.")));
+            return Err(PlanError::invalid(format!(
+                "views may nest at most {MAX_VIEW_DEPTH} deep."
+            )));
         }
-        Ok(Self { view_depth: self.view_depth + 1, ..Self::new(self.catalog, timezone) })
+        Ok(Self {
+            view_depth: self.view_depth + 1,
+            planned_views: Rc::clone(&self.planned_views),
+            ..Self::new(self.catalog, timezone)
+        })
     }
 
     fn plan_query(&mut self, mut query: Query) -> Result<LogicalPlan> {
         let start = syntax::start_of(&query.body);
-        self.bind_query(&mut query).map_err(|error| error.at(start))?;
+        self.bind_query(&mut query)
+            .map_err(|error| error.at(start))?;
         self.plan_bound(query).map_err(|error| error.at(start))
     }
 
     fn plan_bound(&mut self, mut query: Query) -> Result<LogicalPlan> {
+        resolve::restore_fields(&mut query);
         rillway_functions::rewrite_query(&mut query, self.timezone)?;
         select::mark_repeated_names(&mut query);
         let functions = Functions::new(&self.state, &self.own_functions);
         let statement = ast::Statement::Query(Box::new(query));
-        let planned = SqlToRel::new(&functions).sql_statement_to_plan_with_context(statement, &mut self.context);
+        let planned = SqlToRel::new(&functions)
+            .sql_statement_to_plan_with_context(statement, &mut self.context);
         let plan = planned.map_err(|error| self.explain(error))?;
         check_size(&plan)?;
         Ok(plan)
@@ -134,10 +152,21 @@ impl<'a> Binder<'a> {
     fn bind_query(&mut self, query: &mut Query) -> Result<()> {
         clauses::check_query(query)?;
         let visible = self.with_queries.len();
-        for with in query.with.take().into_iter().flat_map(|with| with.cte_tables) {
+        for with in query
+            .with
+            .take()
+            .into_iter()
+            .flat_map(|with| with.cte_tables)
+        {
             let name = with.alias.name.clone();
-            if self.with_queries[visible..].iter().any(|(other, _)| names::same(&other.value, &name.value)) {
-                return Err(PlanError::invalid(format!("WITH defines \"{}\" twice.", name.value)).at(name.span));
+            if self.with_queries[visible..]
+                .iter()
+                .any(|(other, _)| names::same(&other.value, &name.value))
+            {
+                return Err(
+                    PlanError::invalid(format!("WITH defines \"{}\" twice.", name.value))
+                        .at(name.span),
+                );
             }
             let plan = from::with_alias_columns(self.plan_query(*with.query)?, &with.alias)?;
             self.with_queries.push((name, plan));
@@ -172,7 +201,11 @@ impl<'a> Binder<'a> {
     }
 
     /// Runs `bind` for a subquery, which may use `columns`.
-    fn enclosed<T>(&mut self, columns: DFSchemaRef, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    fn enclosed<T>(
+        &mut self,
+        columns: DFSchemaRef,
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         self.context.append_outer_query_schema(columns);
         let result = bind(self);
         self.context.pop_outer_query_schema();
@@ -183,17 +216,26 @@ impl<'a> Binder<'a> {
         let first = error.iter().next().unwrap_or(&error);
         let (name, mut explained) = match first.find_root() {
             DataFusionError::SchemaError(cause, _) => match cause.as_ref() {
-                SchemaError::FieldNotFound { field, .. } => (field.flat_name(), PlanError::from(error)),
+                SchemaError::FieldNotFound { field, .. } => {
+                    (field.flat_name(), PlanError::from(error))
+                }
                 _ => return error.into(),
             },
             DataFusionError::Plan(text) if text.starts_with("Invalid function '") => {
                 let name = text.split('\'').nth(1).unwrap_or_default();
                 let known = Functions::new(&self.state, &self.own_functions).names();
-                (name.to_owned(), PlanError::not_found("function", name, known))
+                (
+                    name.to_owned(),
+                    PlanError::not_found("function", name, known),
+                )
             }
             _ => return error.into(),
         };
-        if let Some((_, span)) = self.suspects.iter().find(|(suspect, _)| names::same(suspect, &name)) {
+        if let Some((_, span)) = self
+            .suspects
+            .iter()
+            .find(|(suspect, _)| names::same(suspect, &name))
+        {
             explained = explained.at(*span);
         }
         explained
@@ -204,7 +246,11 @@ fn check_size(plan: &LogicalPlan) -> Result<()> {
     let mut nodes = 0;
     plan.apply_with_subqueries(|_| {
         nodes += 1;
-        Ok(if nodes > MAX_PLAN_NODES { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        Ok(if nodes > MAX_PLAN_NODES {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
+        })
     })?;
     if nodes > MAX_PLAN_NODES {
         return Err(PlanError::invalid(format!(

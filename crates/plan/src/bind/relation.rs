@@ -11,38 +11,70 @@ use super::{Binder, from, resolve, syntax};
 use crate::catalog::is_timestamp;
 use crate::fence::{Fence, FenceKind};
 use crate::source::CatalogSource;
-use crate::{PlanError, Relation, Result, Table, View, Watermark, names};
+use crate::{PlanError, Relation, Result, Table, View, names};
 
 impl Binder<'_> {
-    pub(super) fn plan_named(&mut self, name: &ObjectName, options: &[Expr]) -> Result<LogicalPlan> {
+    pub(super) fn plan_named(
+        &mut self,
+        name: &ObjectName,
+        options: &[Expr],
+    ) -> Result<LogicalPlan> {
         let planned = options.iter().map(option).collect::<Result<_>>();
-        planned.and_then(|options| self.find(name, options)).map_err(|error| error.at(name.span()))
+        planned
+            .and_then(|options| self.find(name, options))
+            .map_err(|error| error.at(name.span()))
     }
 
     fn find(&mut self, name: &ObjectName, options: Vec<(String, String)>) -> Result<LogicalPlan> {
         let key = syntax::lowercase(name);
         let no_options = |options: &[_]| match options {
             [] => Ok(()),
-            _ => Err(PlanError::invalid(format!("\"{name}\" is not a table, so it takes no options. Put WITH (…) on the table that it reads."))),
+            _ => Err(PlanError::invalid(format!(
+                "\"{name}\" is not a table, so it takes no options. Put WITH (…) on the table that it reads."
+            ))),
         };
-        if let Some((_, plan)) = self.with_queries.iter().rev().find(|(name, _)| names::same(&name.value, &key)) {
+        if let Some((_, plan)) = self
+            .with_queries
+            .iter()
+            .rev()
+            .find(|(name, _)| names::same(&name.value, &key))
+        {
             return no_options(&options).map(|()| plan.clone());
         }
         let Some(relation) = self.catalog.relation(&key) else {
             let mut known = self.catalog.relation_names();
             known.extend(self.with_queries.iter().map(|(name, _)| name.value.clone()));
-            return Err(PlanError::not_found("table or view", &syntax::dotted(&syntax::parts(name)), known));
+            return Err(PlanError::not_found(
+                "table or view",
+                &syntax::dotted(&syntax::parts(name)),
+                known,
+            ));
         };
         self.relations.insert(key);
         match relation {
             Relation::Table(table) => {
-                let planned = self.for_definition(table.timezone)?.bind_table(&table, options);
+                let planned = self
+                    .for_definition(table.timezone)?
+                    .bind_table(&table, options);
                 planned.map_err(|error| error.within("table", &table.name))
             }
             Relation::View(view) => {
                 no_options(&options)?;
+                if let Some(plan) = self.planned_views.borrow().get(&view.name) {
+                    return Ok(plan.clone());
+                }
                 let planned = self.for_definition(view.timezone)?.bind_view(&view);
-                planned.map_err(|error| if self.view_depth == 0 { error.within("view", &view.name) } else { error })
+                let plan = planned.map_err(|error| {
+                    if self.view_depth == 0 {
+                        error.within("view", &view.name)
+                    } else {
+                        error
+                    }
+                })?;
+                self.planned_views
+                    .borrow_mut()
+                    .insert(view.name.clone(), plan.clone());
+                Ok(plan)
             }
         }
     }
@@ -51,34 +83,53 @@ impl Binder<'_> {
         from::rename(self.bind(&view.query)?, view.columns.clone())
     }
 
-    pub fn bind_table(&mut self, table: &Arc<Table>, options: Vec<(String, String)>) -> Result<LogicalPlan> {
-        let source = Arc::new(CatalogSource { table: Arc::clone(table), options });
-        let mut plan = LogicalPlanBuilder::scan(TableReference::bare(table.name.as_str()), source, None)?.build()?;
+    pub fn bind_table(
+        &mut self,
+        table: &Arc<Table>,
+        options: Vec<(String, String)>,
+    ) -> Result<LogicalPlan> {
+        let source = Arc::new(CatalogSource {
+            table: Arc::clone(table),
+            options,
+        });
+        let mut plan =
+            LogicalPlanBuilder::scan(TableReference::bare(table.name.as_str()), source, None)?
+                .build()?;
         if !table.computed.is_empty() {
             plan = self.add_computed_columns(plan, table)?;
         }
         match &table.watermark {
-            Some(watermark) => {
-                let time = Ident::with_span(watermark.expr.span(), &watermark.column);
-                with_watermark(plan, &[time], delay(watermark)?)
-            }
+            Some(watermark) => with_watermark(
+                plan,
+                std::slice::from_ref(&watermark.column),
+                watermark.delay,
+            ),
             None => Ok(plan),
         }
     }
 
-    fn add_computed_columns(&mut self, mut plan: LogicalPlan, table: &Table) -> Result<LogicalPlan> {
+    fn add_computed_columns(
+        &mut self,
+        mut plan: LogicalPlan,
+        table: &Table,
+    ) -> Result<LogicalPlan> {
         let mut order: Vec<usize> = (0..table.schema.fields().len()).collect();
         for column in &table.computed {
             let span = column.expr.span();
             let input = plan.clone();
             let item = self.register(plan, None);
-            let mut query = syntax::select_all([(column.expr.clone(), Ident::new(&column.name))], item.clone());
+            let mut query = syntax::select_all(
+                [(column.expr.clone(), Ident::new(&column.name))],
+                item.clone(),
+            );
             self.expand_functions(&mut query)?;
             if let SetExpr::Select(select) = query.body.as_mut() {
                 self.resolve_against(&mut select.projection, input.schema())?;
             }
             plan = self.plan_bound(query).map_err(|error| error.at(span))?;
-            if !self.relations.is_empty() || !matches!(&plan, LogicalPlan::Projection(added) if *added.input == input) {
+            if !self.relations.is_empty()
+                || !matches!(&plan, LogicalPlan::Projection(added) if *added.input == input)
+            {
                 let message = format!(
                     "computed column \"{}\" must be one value made from its own row. Use a view for aggregates, generators and subqueries.",
                     column.name
@@ -94,11 +145,15 @@ impl Binder<'_> {
     /// Plans a subquery in `FROM`, which is also the form that a `WATERMARK` clause takes.
     pub(super) fn plan_subquery(&mut self, mut query: Query) -> Result<LogicalPlan> {
         let clause = match query.body.as_mut() {
-            SetExpr::Select(select) => select.selection.take_if(|filter| syntax::is_call(filter, "__watermark")),
+            SetExpr::Select(select) => select
+                .selection
+                .take_if(|filter| syntax::is_call(filter, "__watermark")),
             _ => None,
         };
         let plan = self.plan_query(query)?;
-        let Some(Expr::Function(clause)) = clause else { return Ok(plan) };
+        let Some(Expr::Function(clause)) = clause else {
+            return Ok(plan);
+        };
         if let [time, Expr::Value(delay)] = syntax::arguments(&clause)?.as_slice()
             && let Some(time) = syntax::path_of(time)
             && let Value::Number(delay, _) = &delay.value
@@ -106,44 +161,41 @@ impl Binder<'_> {
         {
             return with_watermark(plan, time, delay);
         }
-        Err(PlanError::invalid("WATERMARK takes a column and a delay, as in WATERMARK ts DELAY OF INTERVAL '5' SECOND."))
+        Err(PlanError::invalid(
+            "WATERMARK takes a column and a delay, as in WATERMARK ts DELAY OF INTERVAL '5' SECOND.",
+        ))
     }
 }
 
 fn option(hint: &Expr) -> Result<(String, String)> {
-    if let Expr::BinaryOp { left, op: BinaryOperator::Eq, right } = hint
+    if let Expr::BinaryOp {
+        left,
+        op: BinaryOperator::Eq,
+        right,
+    } = hint
         && let Some(key) = syntax::path_of(left)
         && let Expr::Value(value) = right.as_ref()
         && let Value::SingleQuotedString(value) = &value.value
     {
         return Ok((syntax::dotted(key), value.clone()));
     }
-    Err(PlanError::invalid("a table's options are written WITH (name = 'value')."))
-}
-
-fn delay(watermark: &Watermark) -> Result<i64> {
-    let is_column = |expr: &Expr| matches!(expr, Expr::Identifier(name) if names::same(&name.value, &watermark.column));
-    let mut expr = &watermark.expr;
-    while let Expr::Nested(inner) = expr {
-        expr = inner;
-    }
-    match expr {
-        _ if is_column(expr) => Ok(0),
-        Expr::BinaryOp { left, op: BinaryOperator::Minus, right } if is_column(left) => super::group_window::duration(right),
-        _ => Err(PlanError::invalid(format!(
-            "a watermark is its column minus a constant delay, as in WATERMARK FOR {0} AS {0} - INTERVAL '5' SECOND.",
-            watermark.column
-        ))
-        .at(expr.span())),
-    }
+    Err(PlanError::invalid(
+        "a table's options are written WITH (name = 'value').",
+    ))
 }
 
 fn with_watermark(plan: LogicalPlan, time: &[Ident], delay: i64) -> Result<LogicalPlan> {
     let (name, schema) = (syntax::dotted(time), plan.schema());
-    let span = time.first().map_or_else(|| Ident::new("").span, |first| first.span);
+    let span = time
+        .first()
+        .map_or_else(|| Ident::new("").span, |first| first.span);
     let column = resolve::column(schema, time).filter(|(parts, _)| parts.len() == time.len());
-    let Some(index) = column.and_then(|(parts, _)| names::position(schema.as_arrow(), &parts.last()?.value)) else {
-        return Err(PlanError::unknown_column(&name, names::field_names(schema.as_arrow())).at(span));
+    let Some(index) =
+        column.and_then(|(parts, _)| names::position(schema.as_arrow(), &parts.last()?.value))
+    else {
+        return Err(
+            PlanError::unknown_column(&name, names::field_names(schema.as_arrow())).at(span),
+        );
     };
     let data_type = schema.field(index).data_type();
     if !is_timestamp(data_type) {

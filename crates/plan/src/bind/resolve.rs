@@ -8,8 +8,9 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, DFSchemaRef};
 use rillway_sql::ast::{
-    AccessExpr, Expr, Function, ObjectName, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, LambdaFunction,
-    OneOrManyWithParens, Query, Spanned, VisitMut, VisitorMut,
+    AccessExpr, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
+    LambdaFunction, ObjectName, OneOrManyWithParens, Query, Spanned, Value, VisitMut, VisitorMut,
+    visit_expressions_mut,
 };
 
 use super::expand::{finish, flow};
@@ -40,20 +41,37 @@ pub(super) enum Aliases {
 
 impl Scope {
     pub fn of(columns: DFSchemaRef) -> Self {
-        Self { columns, window: Vec::new(), aliases: Vec::new(), aliases_are: Aliases::Inlined }
+        Self {
+            columns,
+            window: Vec::new(),
+            aliases: Vec::new(),
+            aliases_are: Aliases::Inlined,
+        }
     }
 }
 
 impl Binder<'_> {
     /// Returns whether anything but spelling changed.
     pub(super) fn resolve(&mut self, node: &mut impl VisitMut, scope: &Scope) -> Result<bool> {
-        let mut resolver = Resolver { binder: self, scope, subqueries: 0, column_calls: 0, lambdas: Vec::new(), rewritten: false };
+        let mut resolver = Resolver {
+            binder: self,
+            scope,
+            subqueries: 0,
+            column_calls: 0,
+            lambdas: Vec::new(),
+            rewritten: false,
+        };
         finish(node.visit(&mut resolver))?;
         Ok(resolver.rewritten)
     }
 
-    pub(super) fn resolve_against(&mut self, node: &mut impl VisitMut, columns: &DFSchemaRef) -> Result<()> {
-        self.resolve(node, &Scope::of(Arc::clone(columns))).map(drop)
+    pub(super) fn resolve_against(
+        &mut self,
+        node: &mut impl VisitMut,
+        columns: &DFSchemaRef,
+    ) -> Result<()> {
+        self.resolve(node, &Scope::of(Arc::clone(columns)))
+            .map(drop)
     }
 
     pub(super) fn resolve_alone(&mut self, node: &mut impl VisitMut) -> Result<()> {
@@ -74,20 +92,33 @@ struct Resolver<'r, 'a> {
 
 impl Resolver<'_, '_> {
     fn reads_columns(&self, expr: &Expr) -> bool {
-        let Expr::Function(call) = expr else { return false };
+        let Expr::Function(call) = expr else {
+            return false;
+        };
         let name = syntax::lowercase(&call.name);
         super::group_window::is_window_call(expr)
             || (call.over.is_none() && self.binder.state.aggregate_functions().contains_key(&name))
     }
 
     fn name(&mut self, path: &[Ident]) -> Result<Option<Expr>> {
-        let Some((first, rest)) = path.split_first() else { return Ok(None) };
-        if let Some(parameter) = self.lambdas.iter().rev().find(|name| names::same(&name.value, &first.value)) {
-            return Ok(Some(syntax::fields(Expr::Identifier(parameter.clone()), rest)));
+        let Some((first, rest)) = path.split_first() else {
+            return Ok(None);
+        };
+        if let Some(parameter) = self
+            .lambdas
+            .iter()
+            .rev()
+            .find(|name| names::same(&name.value, &first.value))
+        {
+            return Ok(Some(syntax::fields(
+                Expr::Identifier(parameter.clone()),
+                rest,
+            )));
         }
         let scope = self.scope;
         let alias = names::find(scope.aliases.iter(), &first.value, |(name, _)| &name.value);
-        let by_alias = |name: &Ident| syntax::fields(Expr::Identifier(respelled(first, &name.value)), rest);
+        let by_alias =
+            |name: &Ident| syntax::fields(Expr::Identifier(respelled(first, &name.value)), rest);
         let column = column(&scope.columns, path);
         if let Some((name, _)) = alias
             && scope.aliases_are == Aliases::Preferred
@@ -111,13 +142,23 @@ impl Resolver<'_, '_> {
                 return Ok(Some(by_alias(name)));
             }
             self.rewritten = true;
-            return Ok(Some(syntax::fields(Expr::Nested(Box::new(value.clone())), rest)));
+            return Ok(Some(syntax::fields(
+                Expr::Nested(Box::new(value.clone())),
+                rest,
+            )));
         }
-        if let Some((parts, _)) = self.binder.context.outer_schemas_iter().find_map(|outer| self::column(outer, path)) {
+        if let Some((parts, _)) = self
+            .binder
+            .context
+            .outer_schemas_iter()
+            .find_map(|outer| self::column(outer, path))
+        {
             let rest = &path[parts.len()..];
             return Ok(Some(syntax::fields(syntax::path(parts), rest)));
         }
-        self.binder.suspects.push((syntax::dotted(path), first.span));
+        self.binder
+            .suspects
+            .push((syntax::dotted(path), first.span));
         Ok(None)
     }
 
@@ -140,9 +181,12 @@ impl Resolver<'_, '_> {
             self.rewritten = true;
             self.binder.bind_window_call(expr)?;
         } else if let Expr::Function(call) = expr {
-            self.binder.suspects.push((syntax::lowercase(&call.name), call.name.span()));
+            self.binder
+                .suspects
+                .push((syntax::lowercase(&call.name), call.name.span()));
         } else if let Expr::Lambda(lambda) = expr {
-            self.lambdas.truncate(self.lambdas.len() - lambda.params.len());
+            self.lambdas
+                .truncate(self.lambdas.len() - lambda.params.len());
         }
         Ok(())
     }
@@ -157,7 +201,12 @@ impl VisitorMut for Resolver<'_, '_> {
             return ControlFlow::Continue(());
         }
         self.rewritten = true;
-        flow(self.binder.enclosed(Arc::clone(&self.scope.columns), |binder| binder.bind_query(query)))
+        flow(
+            self.binder
+                .enclosed(Arc::clone(&self.scope.columns), |binder| {
+                    binder.bind_query(query)
+                }),
+        )
     }
 
     fn post_visit_query(&mut self, _query: &mut Query) -> ControlFlow<PlanError> {
@@ -172,33 +221,50 @@ impl VisitorMut for Resolver<'_, '_> {
             name_struct_fields(expr);
             self.column_calls += usize::from(self.reads_columns(expr));
             if let Expr::Lambda(lambda) = expr {
-                self.lambdas.extend(lambda.params.iter().map(|parameter| parameter.name.clone()));
+                self.lambdas
+                    .extend(lambda.params.iter().map(|parameter| parameter.name.clone()));
             }
         }
         ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<PlanError> {
-        if self.subqueries > 0 { ControlFlow::Continue(()) } else { flow(self.leave(expr)) }
+        if self.subqueries > 0 {
+            ControlFlow::Continue(())
+        } else {
+            flow(self.leave(expr))
+        }
     }
 }
 
 pub(super) fn respelled(written: &Ident, spelling: &str) -> Ident {
-    Ident { value: spelling.to_owned(), ..written.clone() }
+    Ident {
+        value: spelling.to_owned(),
+        ..written.clone()
+    }
 }
 
 pub(super) fn qualifier(columns: &DFSchema, name: &Ident) -> Option<Ident> {
     let tables = columns.iter().filter_map(|(table, _)| table);
-    names::find(tables, &name.value, |table| table.table()).map(|table| respelled(name, table.table()))
+    names::find(tables, &name.value, |table| table.table())
+        .map(|table| respelled(name, table.table()))
 }
 
 /// The leading parts of `path` that name a column, and that column's type.
-pub(super) fn column<'s>(columns: &'s DFSchema, path: &[Ident]) -> Option<(Vec<Ident>, &'s DataType)> {
+pub(super) fn column<'s>(
+    columns: &'s DFSchema,
+    path: &[Ident],
+) -> Option<(Vec<Ident>, &'s DataType)> {
     let qualified = || {
         let (table, name) = (qualifier(columns, path.first()?)?, path.get(1)?);
-        let fields = columns.iter().filter(|(of, _)| of.is_some_and(|of| of.table() == table.value));
+        let fields = columns
+            .iter()
+            .filter(|(of, _)| of.is_some_and(|of| of.table() == table.value));
         let (_, field) = names::find(fields, &name.value, |(_, field)| field.name())?;
-        Some((vec![table, respelled(name, field.name())], field.data_type()))
+        Some((
+            vec![table, respelled(name, field.name())],
+            field.data_type(),
+        ))
     };
     qualified().or_else(|| {
         let name = path.first()?;
@@ -208,16 +274,21 @@ pub(super) fn column<'s>(columns: &'s DFSchema, path: &[Ident]) -> Option<(Vec<I
 }
 
 /// Respells the parts of `path` after the first `skip`, as far as their types are known.
-fn struct_fields<'t>(mut data_type: &'t DataType, path: &[Ident], skip: usize) -> Result<Vec<Ident>> {
+fn struct_fields(mut data_type: &DataType, path: &[Ident], skip: usize) -> Result<Vec<Ident>> {
     let mut parts = path[skip..].to_vec();
     for (index, part) in parts.iter_mut().enumerate() {
         while let DataType::List(element) = data_type {
             data_type = element.data_type();
         }
-        let DataType::Struct(fields) = data_type else { break };
+        let DataType::Struct(fields) = data_type else {
+            break;
+        };
         let Some(field) = names::find(fields.iter(), &part.value, |field| field.name()) else {
             let known = fields.iter().map(|field| field.name().clone()).collect();
-            return Err(PlanError::unknown_column(&syntax::dotted(&path[..=skip + index]), known).at(part.span));
+            return Err(
+                PlanError::unknown_column(&syntax::dotted(&path[..=skip + index]), known)
+                    .at(part.span),
+            );
         };
         part.value.clone_from(field.name());
         data_type = field.data_type();
@@ -228,7 +299,9 @@ fn struct_fields<'t>(mut data_type: &'t DataType, path: &[Ident], skip: usize) -
 /// In `a.b[0].c` the parser leaves `b` and `c` as identifiers, which a visitor would take for
 /// columns. This makes `a.b` one name and `c` a string.
 pub(super) fn separate_fields(expr: &mut Expr) {
-    let Expr::CompoundFieldAccess { root, access_chain } = expr else { return };
+    let Expr::CompoundFieldAccess { root, access_chain } = expr else {
+        return;
+    };
     if let Some(path) = syntax::path_of(root) {
         let mut parts = path.to_vec();
         while let Some(AccessExpr::Dot(Expr::Identifier(name))) = access_chain.first() {
@@ -244,13 +317,38 @@ pub(super) fn separate_fields(expr: &mut Expr) {
     }
 }
 
+/// Undoes [`separate_fields`] everywhere in `node`.
+pub(super) fn restore_fields(node: &mut impl VisitMut) {
+    let _: ControlFlow<()> = visit_expressions_mut(node, |expr| {
+        if let Expr::CompoundFieldAccess { access_chain, .. } = expr {
+            for access in access_chain {
+                if let AccessExpr::Dot(field) = access
+                    && let Expr::Value(value) = field
+                    && let Value::SingleQuotedString(name) = &value.value
+                {
+                    *field = Expr::Identifier(Ident::new(name));
+                }
+            }
+        }
+        ControlFlow::Continue(())
+    });
+}
+
 /// Lists the columns in `struct(*)` and `struct(t.*)`.
 fn expand_struct_wildcards(expr: &mut Expr, columns: &DFSchema) {
     let listed = |table: Option<&ObjectName>| {
         let wanted = table.map(syntax::lowercase);
-        let chosen = columns.iter().filter(|(of, _)| wanted.is_none() || of.map(|of| of.table().to_lowercase()) == wanted);
-        let parts = chosen.map(|(of, field)| of.map(|of| of.table()).into_iter().chain([field.name().as_str()]));
-        let listed: Vec<_> = parts.map(|parts| syntax::path(parts.map(Ident::new).collect())).collect();
+        let chosen = columns
+            .iter()
+            .filter(|(of, _)| wanted.is_none() || of.map(|of| of.table().to_lowercase()) == wanted);
+        let parts = chosen.map(|(of, field)| {
+            of.map(|of| of.table())
+                .into_iter()
+                .chain([field.name().as_str()])
+        });
+        let listed: Vec<_> = parts
+            .map(|parts| syntax::path(parts.map(Ident::new).collect()))
+            .collect();
         (!listed.is_empty()).then_some(listed)
     };
     let is_struct = syntax::is_call(expr, "struct");
@@ -266,15 +364,23 @@ fn expand_struct_wildcards(expr: &mut Expr, columns: &DFSchema) {
             };
             *values = values.drain(..).flat_map(expanded).collect();
         }
-        Expr::Function(Function { args: FunctionArguments::List(list), .. }) if is_struct => {
+        Expr::Function(Function {
+            args: FunctionArguments::List(list),
+            ..
+        }) if is_struct => {
             let expanded = |arg: FunctionArg| {
                 let listed = match &arg {
                     FunctionArg::Unnamed(FunctionArgExpr::Wildcard) => listed(None),
-                    FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(table)) => listed(Some(table)),
+                    FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(table)) => {
+                        listed(Some(table))
+                    }
                     _ => None,
                 };
                 let argument = |value| FunctionArg::Unnamed(FunctionArgExpr::Expr(value));
-                listed.map_or_else(|| vec![arg], |listed| listed.into_iter().map(argument).collect())
+                listed.map_or_else(
+                    || vec![arg],
+                    |listed| listed.into_iter().map(argument).collect(),
+                )
             };
             list.args = list.args.drain(..).flat_map(expanded).collect();
         }
@@ -300,7 +406,10 @@ fn name_struct_fields(expr: &mut Expr) {
     };
     for value in values {
         if let Some([.., name]) = syntax::path_of(value) {
-            *value = Expr::Named { name: name.clone(), expr: Box::new(value.clone()) };
+            *value = Expr::Named {
+                name: name.clone(),
+                expr: Box::new(value.clone()),
+            };
         }
     }
 }

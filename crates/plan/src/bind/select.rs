@@ -14,7 +14,11 @@ use super::{Binder, clauses, group_window, syntax};
 use crate::{Result, names};
 
 impl Binder<'_> {
-    pub(super) fn bind_select(&mut self, select: &mut Select, order_by: Option<&mut OrderBy>) -> Result<()> {
+    pub(super) fn bind_select(
+        &mut self,
+        select: &mut Select,
+        order_by: Option<&mut OrderBy>,
+    ) -> Result<()> {
         clauses::check_select(select)?;
         let table_window = self.absorb_window_table(select)?;
         let mut scope = Scope::of(self.bind_from(select)?);
@@ -50,7 +54,11 @@ impl Binder<'_> {
         self.resolve(&mut select.named_window, &scope)?;
         scope.aliases_are = Aliases::Visible;
         if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
-            for (_, key) in keys.iter_mut().enumerate().filter(|(index, _)| !bound_keys.contains(index)) {
+            for (_, key) in keys
+                .iter_mut()
+                .enumerate()
+                .filter(|(index, _)| !bound_keys.contains(index))
+            {
                 self.resolve(key, &scope)?;
             }
         }
@@ -71,7 +79,10 @@ impl Binder<'_> {
                 let rewritten = self.resolve(expr, scope)?;
                 if let Some(alias) = own_name.or_else(|| rewritten.then(|| Ident::new(text))) {
                     scope.aliases.push((alias.clone(), expr.clone()));
-                    *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
+                    *item = SelectItem::ExprWithAlias {
+                        expr: expr.clone(),
+                        alias,
+                    };
                 }
             }
             SelectItem::ExprWithAlias { expr, alias } => {
@@ -80,7 +91,11 @@ impl Binder<'_> {
             }
             SelectItem::ExprWithAliases { expr, aliases } => {
                 self.resolve(expr, scope)?;
-                scope.aliases.extend(aliases.iter().map(|name| (name.clone(), Expr::Identifier(name.clone()))));
+                scope.aliases.extend(
+                    aliases
+                        .iter()
+                        .map(|name| (name.clone(), Expr::Identifier(name.clone()))),
+                );
             }
             SelectItem::Wildcard(options) => self.bind_wildcard_options(options, scope)?,
             SelectItem::QualifiedWildcard(of, options) => {
@@ -104,7 +119,10 @@ fn own_name(expr: &Expr) -> Option<Ident> {
             },
             _ => None,
         },
-        _ => syntax::path_of(expr).and_then(<[Ident]>::last).cloned().or_else(|| group_window::call_name(expr).map(Ident::new)),
+        _ => syntax::path_of(expr)
+            .and_then(<[Ident]>::last)
+            .cloned()
+            .or_else(|| group_window::call_name(expr).map(Ident::new)),
     }
 }
 
@@ -127,18 +145,29 @@ fn mark_repeats(select: &mut Select, columns: &DFSchema) {
     for item in &select.projection {
         let (table, options) = match item {
             SelectItem::Wildcard(options) => (None, options),
-            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), options) => {
-                (Some(syntax::dotted(&syntax::parts(table))), options)
-            }
+            SelectItem::QualifiedWildcard(
+                SelectItemQualifiedWildcardKind::ObjectName(table),
+                options,
+            ) => (Some(syntax::dotted(&syntax::parts(table))), options),
             _ => continue,
         };
         let excepted = |name: &str| {
             options.opt_except.iter().any(|list| {
-                list.first_element.value == name || list.additional_elements.iter().any(|other| other.value == name)
+                list.first_element.value == name
+                    || list
+                        .additional_elements
+                        .iter()
+                        .any(|other| other.value == name)
             })
         };
-        let covered = columns.iter().filter(|(of, _)| table.is_none() || of.map(|of| of.table()) == table.as_deref());
-        taken.extend(covered.map(|(_, field)| field.name().clone()).filter(|name| !excepted(name)));
+        let covered = columns
+            .iter()
+            .filter(|(of, _)| table.is_none() || of.map(|of| of.table()) == table.as_deref());
+        taken.extend(
+            covered
+                .map(|(_, field)| field.name().clone())
+                .filter(|name| !excepted(name)),
+        );
     }
     for (index, item) in select.projection.iter_mut().enumerate() {
         if let SelectItem::ExprWithAlias { alias, .. } = item

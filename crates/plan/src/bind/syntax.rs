@@ -7,7 +7,8 @@ use rillway_sql::ast::helpers::attached_token::AttachedToken;
 use rillway_sql::ast::{
     AccessExpr, CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr,
     FunctionArgumentList, FunctionArguments, GroupByExpr, Ident, ObjectName, Query, Select,
-    SelectFlavor, SelectItem, SetExpr, Spanned, TableAlias, TableFactor, TableWithJoins, Value, Visit, Visitor,
+    SelectFlavor, SelectItem, SetExpr, Spanned, TableAlias, TableFactor, TableWithJoins, Value,
+    Visit, Visitor,
 };
 
 use crate::{PlanError, Result};
@@ -28,7 +29,10 @@ pub(crate) fn query(body: SetExpr) -> Query {
 }
 
 pub(crate) fn select(projection: Vec<SelectItem>, from: Option<TableFactor>) -> Query {
-    let from = from.map(|relation| TableWithJoins { relation, joins: Vec::new() });
+    let from = from.map(|relation| TableWithJoins {
+        relation,
+        joins: Vec::new(),
+    });
     query(SetExpr::Select(Box::new(Select {
         select_token: AttachedToken::empty(),
         optimizer_hints: Vec::new(),
@@ -58,14 +62,25 @@ pub(crate) fn select(projection: Vec<SelectItem>, from: Option<TableFactor>) -> 
 }
 
 /// `SELECT *, more… FROM from`.
-pub(crate) fn select_all(more: impl IntoIterator<Item = (Expr, Ident)>, from: TableFactor) -> Query {
+pub(crate) fn select_all(
+    more: impl IntoIterator<Item = (Expr, Ident)>,
+    from: TableFactor,
+) -> Query {
     let mut projection = vec![SelectItem::Wildcard(Default::default())];
-    projection.extend(more.into_iter().map(|(expr, alias)| SelectItem::ExprWithAlias { expr, alias }));
+    projection.extend(
+        more.into_iter()
+            .map(|(expr, alias)| SelectItem::ExprWithAlias { expr, alias }),
+    );
     select(projection, Some(from))
 }
 
 pub(crate) fn alias(name: Ident) -> TableAlias {
-    TableAlias { explicit: true, name, columns: Vec::new(), at: None }
+    TableAlias {
+        explicit: true,
+        name,
+        columns: Vec::new(),
+        at: None,
+    }
 }
 
 pub(crate) fn table(name: &str, alias: Option<TableAlias>) -> TableFactor {
@@ -84,11 +99,18 @@ pub(crate) fn table(name: &str, alias: Option<TableAlias>) -> TableFactor {
 }
 
 pub(crate) fn derived(subquery: Query, alias: Option<TableAlias>, lateral: bool) -> TableFactor {
-    TableFactor::Derived { lateral, subquery: Box::new(subquery), alias, sample: None }
+    TableFactor::Derived {
+        lateral,
+        subquery: Box::new(subquery),
+        alias,
+        sample: None,
+    }
 }
 
 pub(crate) fn call(name: &str, args: Vec<Expr>) -> Expr {
-    let args = args.into_iter().map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)));
+    let args = args
+        .into_iter()
+        .map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)));
     Expr::Function(Function {
         name: Ident::new(name).into(),
         uses_odbc_syntax: false,
@@ -106,7 +128,12 @@ pub(crate) fn call(name: &str, args: Vec<Expr>) -> Expr {
 }
 
 pub(crate) fn cast(expr: Expr, data_type: &DataType) -> Expr {
-    Expr::Cast { kind: CastKind::Cast, expr: Box::new(expr), data_type: data_type.clone(), format: None }
+    Expr::Cast {
+        kind: CastKind::Cast,
+        expr: Box::new(expr),
+        data_type: data_type.clone(),
+        format: None,
+    }
 }
 
 pub(crate) fn dot(field: &str) -> AccessExpr {
@@ -119,7 +146,10 @@ pub(crate) fn fields(root: Expr, path: &[Ident]) -> Expr {
         return root;
     }
     let access_chain = path.iter().map(|field| dot(&field.value)).collect();
-    Expr::CompoundFieldAccess { root: Box::new(root), access_chain }
+    Expr::CompoundFieldAccess {
+        root: Box::new(Expr::Nested(Box::new(root))),
+        access_chain,
+    }
 }
 
 /// The parts of a name such as `t.column.field`.
@@ -139,11 +169,18 @@ pub(crate) fn path(mut parts: Vec<Ident>) -> Expr {
 }
 
 pub(crate) fn parts(name: &ObjectName) -> Vec<Ident> {
-    name.0.iter().filter_map(|part| part.as_ident().cloned()).collect()
+    name.0
+        .iter()
+        .filter_map(|part| part.as_ident().cloned())
+        .collect()
 }
 
 pub(crate) fn dotted(parts: &[Ident]) -> String {
-    parts.iter().map(|part| part.value.as_str()).collect::<Vec<_>>().join(".")
+    parts
+        .iter()
+        .map(|part| part.value.as_str())
+        .collect::<Vec<_>>()
+        .join(".")
 }
 
 /// A name as the catalog wants it.
@@ -162,7 +199,9 @@ pub(crate) fn arguments(function: &Function) -> Result<Vec<Expr>> {
         && function.null_treatment.is_none()
         && function.within_group.is_empty();
     match &function.args {
-        FunctionArguments::List(list) if bare && list.duplicate_treatment.is_none() && list.clauses.is_empty() => {
+        FunctionArguments::List(list)
+            if bare && list.duplicate_treatment.is_none() && list.clauses.is_empty() =>
+        {
             positional(&function.name, &list.args)
         }
         _ => Err(only_positional(&function.name)),
@@ -178,7 +217,10 @@ pub(crate) fn positional(name: &ObjectName, args: &[FunctionArg]) -> Result<Vec<
 }
 
 fn only_positional(name: &ObjectName) -> PlanError {
-    PlanError::invalid(format!("{name}() takes plain arguments, by position, and no other clause.")).at(name.span())
+    PlanError::invalid(format!(
+        "{name}() takes plain arguments, by position, and no other clause."
+    ))
+    .at(name.span())
 }
 
 /// Where a query begins. Asking the tree for its span would walk all of it.

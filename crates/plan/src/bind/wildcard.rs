@@ -13,37 +13,73 @@ use crate::{PlanError, Result, names};
 
 impl Binder<'_> {
     /// An item for each field, if `item` is a bound `struct.*`.
-    pub(super) fn expand_struct(&mut self, item: SelectItem, select: &Select, scope: &Scope) -> Result<Vec<SelectItem>> {
-        let SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::Expr(owner), options) = item else {
+    pub(super) fn expand_struct(
+        &mut self,
+        item: SelectItem,
+        select: &Select,
+        scope: &Scope,
+    ) -> Result<Vec<SelectItem>> {
+        let SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::Expr(owner), options) =
+            item
+        else {
             return Ok(vec![item]);
         };
-        let refuse = |message: String| Err(PlanError::invalid(message).at(options.wildcard_token.0.span));
-        let data_type = match syntax::path_of(&owner).and_then(|path| resolve::column(&scope.columns, path).filter(|(parts, _)| parts.len() == path.len())) {
+        let refuse =
+            |message: String| Err(PlanError::invalid(message).at(options.wildcard_token.0.span));
+        let data_type = match syntax::path_of(&owner).and_then(|path| {
+            resolve::column(&scope.columns, path).filter(|(parts, _)| parts.len() == path.len())
+        }) {
             Some((_, data_type)) => data_type.clone(),
             None => {
-                let item = SelectItem::ExprWithAlias { expr: owner.clone(), alias: Ident::new("owner") };
-                let probed = self.probe(item, &select.from, &select.lateral_views).map_err(|error| error.at(owner.span()))?;
+                let item = SelectItem::ExprWithAlias {
+                    expr: owner.clone(),
+                    alias: Ident::new("owner"),
+                };
+                let probed = self
+                    .probe(item, &select.from, &select.lateral_views)
+                    .map_err(|error| error.at(owner.span()))?;
                 probed.field(0).data_type().clone()
             }
         };
         let DataType::Struct(fields) = data_type else {
-            return refuse(format!(".* needs a table or a struct, not {}.", type_name(&data_type)));
+            return refuse(format!(
+                ".* needs a table or a struct, not {}.",
+                type_name(&data_type)
+            ));
         };
-        if options.opt_exclude.is_some() || options.opt_replace.is_some() || options.opt_rename.is_some() || options.opt_alias.is_some() {
+        if options.opt_exclude.is_some()
+            || options.opt_replace.is_some()
+            || options.opt_rename.is_some()
+            || options.opt_alias.is_some()
+        {
             return refuse("a struct's .* takes no clause but EXCEPT.".to_owned());
         }
         let mut kept: Vec<_> = fields.iter().map(|field| field.name().clone()).collect();
-        for name in options.opt_except.iter().flat_map(|list| std::iter::once(&list.first_element).chain(&list.additional_elements)) {
-            match kept.iter().position(|field| names::same(field, &name.value)) {
+        for name in options
+            .opt_except
+            .iter()
+            .flat_map(|list| std::iter::once(&list.first_element).chain(&list.additional_elements))
+        {
+            match kept
+                .iter()
+                .position(|field| names::same(field, &name.value))
+            {
                 Some(index) => drop(kept.remove(index)),
                 None => return Err(PlanError::unknown_column(&name.value, kept).at(name.span)),
             }
         }
-        let field = |alias: Ident| SelectItem::ExprWithAlias { expr: syntax::fields(owner.clone(), std::slice::from_ref(&alias)), alias };
+        let field = |alias: Ident| SelectItem::ExprWithAlias {
+            expr: syntax::fields(owner.clone(), std::slice::from_ref(&alias)),
+            alias,
+        };
         Ok(kept.into_iter().map(Ident::new).map(field).collect())
     }
 
-    pub(super) fn bind_wildcard_owner(&mut self, of: &mut SelectItemQualifiedWildcardKind, scope: &Scope) -> Result<()> {
+    pub(super) fn bind_wildcard_owner(
+        &mut self,
+        of: &mut SelectItemQualifiedWildcardKind,
+        scope: &Scope,
+    ) -> Result<()> {
         let mut owner = match of {
             SelectItemQualifiedWildcardKind::ObjectName(name) => syntax::path(syntax::parts(name)),
             SelectItemQualifiedWildcardKind::Expr(expr) => expr.clone(),
@@ -62,14 +98,26 @@ impl Binder<'_> {
         Ok(())
     }
 
-    pub(super) fn bind_wildcard_options(&mut self, options: &mut WildcardAdditionalOptions, scope: &Scope) -> Result<()> {
+    pub(super) fn bind_wildcard_options(
+        &mut self,
+        options: &mut WildcardAdditionalOptions,
+        scope: &Scope,
+    ) -> Result<()> {
         if options.opt_ilike.is_some() {
-            return Err(PlanError::invalid("* ILIKE is not supported. List the columns."));
+            return Err(PlanError::invalid(
+                "* ILIKE is not supported. List the columns.",
+            ));
         }
         self.resolve(options, scope)?;
         let excepted = options.opt_except.iter_mut();
-        let excepted = excepted.flat_map(|list| std::iter::once(&mut list.first_element).chain(&mut list.additional_elements));
-        let replaced = options.opt_replace.iter_mut().flat_map(|list| &mut list.items).map(|item| &mut item.column_name);
+        let excepted = excepted.flat_map(|list| {
+            std::iter::once(&mut list.first_element).chain(&mut list.additional_elements)
+        });
+        let replaced = options
+            .opt_replace
+            .iter_mut()
+            .flat_map(|list| &mut list.items)
+            .map(|item| &mut item.column_name);
         for name in excepted.chain(replaced) {
             if let Some(index) = names::position(scope.columns.as_arrow(), &name.value) {
                 name.value.clone_from(scope.columns.field(index).name());
@@ -78,4 +126,3 @@ impl Binder<'_> {
         Ok(())
     }
 }
-

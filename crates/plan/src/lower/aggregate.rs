@@ -32,7 +32,10 @@ impl<'p> Grouping<'p> {
             ));
         }
         Ok(Self {
-            keys: all.iter().filter(|key| WindowCall::of(key).is_none()).collect(),
+            keys: all
+                .iter()
+                .filter(|key| WindowCall::of(key).is_none())
+                .collect(),
             window: all.iter().find_map(WindowCall::of),
             window_position: all.iter().position(|key| WindowCall::of(key).is_some()),
         })
@@ -53,20 +56,40 @@ impl<'p> Grouping<'p> {
         if self.window.is_some() {
             return by_window;
         }
-        let times = self.keys.iter().enumerate().filter_map(|(key, expr)| Some((key, time(expr)?)));
-        let (key, time) = times.filter(|(_, time)| time.clock == Clock::Watermark).min_by_key(|(_, time)| time.closing_lag())?;
+        let times = self
+            .keys
+            .iter()
+            .enumerate()
+            .filter_map(|(key, expr)| Some((key, time(expr)?)));
+        let (key, time) = times
+            .filter(|(_, time)| time.clock == Clock::Watermark)
+            .min_by_key(|(_, time)| time.closing_lag())?;
         let lag = time.closing_lag();
-        Some((Close::Key { key, lag }, key, TimeColumn { lag: lag.saturating_sub(1), declared: false, ..time }))
+        Some((
+            Close::Key { key, lag },
+            key,
+            TimeColumn {
+                lag: lag.saturating_sub(1),
+                declared: false,
+                ..time
+            },
+        ))
     }
 }
 
 impl Lowering<'_> {
-    pub(super) fn aggregate(&mut self, aggregate: &logical::Aggregate, need: Need) -> Result<Stream> {
+    pub(super) fn aggregate(
+        &mut self,
+        aggregate: &logical::Aggregate,
+        need: Need,
+    ) -> Result<Stream> {
         let grouping = Grouping::of(aggregate)?;
         let schema = aggregate.input.schema();
         let input = self.aggregate_input(&aggregate.input, &grouping, need)?;
         let keeps_everything = self.options.mode == EmitMode::Complete && need == Need::Changes;
-        let closing = grouping.closing(schema, &input).filter(|_| !keeps_everything);
+        let closing = grouping
+            .closing(schema, &input)
+            .filter(|_| !keeps_everything);
         let emit = match need {
             Need::Append if closing.is_none() => return Err(self.never_closes(&grouping, &input)),
             Need::Update if input.retracts && !aggregate.group_expr.is_empty() => {
@@ -84,9 +107,15 @@ impl Lowering<'_> {
         };
 
         let name = |key: &Expr| names::shown(&key.qualified_name().1).to_owned();
-        let keys = grouping.keys.iter().map(|key| Ok((self.repeatable(key, schema, &input)?, name(key))));
+        let keys = grouping
+            .keys
+            .iter()
+            .map(|key| Ok((self.repeatable(key, schema, &input)?, name(key))));
         let keys = keys.collect::<Result<Vec<_>>>()?;
-        let calls = aggregate.aggr_expr.iter().map(|call| self.aggregate_call(call, schema, &input));
+        let calls = aggregate
+            .aggr_expr
+            .iter()
+            .map(|call| self.aggregate_call(call, schema, &input));
         let calls = calls.collect::<Result<Vec<_>>>()?;
         let (input_schema, state_ttl) = (Arc::clone(&input.schema), self.options.state_ttl);
         let stages = match grouping.window {
@@ -95,18 +124,47 @@ impl Lowering<'_> {
                     Some(gap) => Gap::Fixed(gap),
                     None => Gap::PerRow(self.physical(&gap_micros(None, args), schema)?),
                 };
-                let (time, max_length) = (self.physical(&args[0], schema)?, self.options.max_session_length);
-                SessionAggregate { input: input_schema, keys, calls, time, gap, max_length, close, emit, state_ttl }.stages()?
+                let (time, max_length) = (
+                    self.physical(&args[0], schema)?,
+                    self.options.max_session_length,
+                );
+                SessionAggregate {
+                    input: input_schema,
+                    keys,
+                    calls,
+                    time,
+                    gap,
+                    max_length,
+                    close,
+                    emit,
+                    state_ttl,
+                }
+                .stages()?
             }
             window => {
                 let window = window.map(|(windows, args)| {
-                    Ok::<_, PlanError>((self.repeatable(&args[0], schema, &input)?, windows.for_operators()?))
+                    Ok::<_, PlanError>((
+                        self.repeatable(&args[0], schema, &input)?,
+                        windows.for_operators()?,
+                    ))
                 });
                 let (window, input_retracts) = (window.transpose()?, input.retracts);
-                Aggregate { input: input_schema, input_retracts, keys, calls, window, close, emit, state_ttl }.stages()?
+                Aggregate {
+                    input: input_schema,
+                    input_retracts,
+                    keys,
+                    calls,
+                    window,
+                    close,
+                    emit,
+                    state_ttl,
+                }
+                .stages()?
             }
         };
-        let mut output = stages.into_iter().fold(input, |input, stage| self.shared_operator(&[&input], stage));
+        let mut output = stages
+            .into_iter()
+            .fold(input, |input, stage| self.shared_operator(&[&input], stage));
         output.retracts = need == Need::Changes;
         output.key = Some((0..aggregate.group_expr.len()).collect());
         if let Some((column, time)) = time {
@@ -122,38 +180,73 @@ impl Lowering<'_> {
     }
 
     /// Final rows are cheaper to aggregate, but an aggregate can absorb retractions itself.
-    fn aggregate_input(&mut self, input: &LogicalPlan, grouping: &Grouping, need: Need) -> Result<Stream> {
+    fn aggregate_input(
+        &mut self,
+        input: &LogicalPlan,
+        grouping: &Grouping,
+        need: Need,
+    ) -> Result<Stream> {
         if matches!(grouping.window, Some((Windows::Session { .. }, _))) {
-            return self.lower(input, Need::Append).map_err(|error| {
-                PlanError { message: format!("sessions need rows that are final, but {}", error.message), ..error }
+            return self.lower(input, Need::Append).map_err(|error| PlanError {
+                message: format!("sessions need rows that are final, but {}", error.message),
+                ..error
             });
         }
         match need {
             Need::Changes => self.lower(input, need),
-            _ => self.attempt(|this| this.lower(input, Need::Append)).or_else(|error| {
-                let changes = self.lower(input, Need::Changes)?;
-                let closes = grouping.closing(input.schema(), &changes).is_some();
-                if need == Need::Append && !closes { Err(error) } else { Ok(changes) }
-            }),
+            _ => self
+                .attempt(|this| this.lower(input, Need::Append))
+                .or_else(|error| {
+                    let changes = self.lower(input, Need::Changes)?;
+                    let closes = grouping.closing(input.schema(), &changes).is_some();
+                    if need == Need::Append && !closes {
+                        Err(error)
+                    } else {
+                        Ok(changes)
+                    }
+                }),
         }
     }
 
-    pub(super) fn aggregate_call(&self, expr: &Expr, schema: &DFSchema, input: &Stream) -> Result<AggregateCall> {
+    pub(super) fn aggregate_call(
+        &self,
+        expr: &Expr,
+        schema: &DFSchema,
+        input: &Stream,
+    ) -> Result<AggregateCall> {
         let Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else {
-            return Err(PlanError::invalid(format!("{} has no incremental form.", expr.human_display())));
+            return Err(PlanError::invalid(format!(
+                "{} has no incremental form.",
+                expr.human_display()
+            )));
         };
         let params = &call.params;
-        let args = params.args.iter().map(|arg| self.repeatable(arg, schema, input));
-        let order = create_physical_sort_exprs(&params.order_by, schema, self.state.execution_props(), &Default::default())?;
-        let function = AggregateExprBuilder::new(Arc::clone(&call.func), args.collect::<Result<_>>()?)
-            .schema(Arc::clone(&input.schema))
-            .alias(expr.qualified_name().1)
-            .order_by(order)
-            .with_distinct(params.distinct)
-            .with_ignore_nulls(params.null_treatment == Some(NullTreatment::IgnoreNulls))
-            .build()?;
-        let filter = params.filter.as_ref().map(|filter| self.repeatable(filter, schema, input));
-        Ok(AggregateCall { function: Arc::new(function), filter: filter.transpose()? })
+        let args = params
+            .args
+            .iter()
+            .map(|arg| self.repeatable(arg, schema, input));
+        let order = create_physical_sort_exprs(
+            &params.order_by,
+            schema,
+            self.state.execution_props(),
+            &Default::default(),
+        )?;
+        let function =
+            AggregateExprBuilder::new(Arc::clone(&call.func), args.collect::<Result<_>>()?)
+                .schema(Arc::clone(&input.schema))
+                .alias(expr.qualified_name().1)
+                .order_by(order)
+                .with_distinct(params.distinct)
+                .with_ignore_nulls(params.null_treatment == Some(NullTreatment::IgnoreNulls))
+                .build()?;
+        let filter = params
+            .filter
+            .as_ref()
+            .map(|filter| self.repeatable(filter, schema, input));
+        Ok(AggregateCall {
+            function: Arc::new(function),
+            filter: filter.transpose()?,
+        })
     }
 
     fn never_closes(&self, grouping: &Grouping, input: &Stream) -> PlanError {
@@ -176,7 +269,9 @@ impl Lowering<'_> {
         let mut pending = vec![stream.node];
         while let Some(node) = pending.pop() {
             match &self.nodes[node] {
-                Node::Scan(scan) if !scan.inherits_watermark && !scan.preload => return Some(&scan.table),
+                Node::Scan(scan) if !scan.inherits_watermark && !scan.preload => {
+                    return Some(&scan.table);
+                }
                 Node::Watermark { .. } => {}
                 other => pending.extend(other.inputs().iter().rev()),
             }

@@ -13,14 +13,24 @@ pub(crate) fn time_of(expr: &Expr, schema: &DFSchema, input: &Stream) -> Option<
     let (expr, offset) = split_offset(expr);
     let bound = |window: &Expr, before_end: fn(Option<i64>) -> Option<i64>| {
         let time = time_of(window, schema, input)?;
-        let Shape::Window { size } = time.shape else { return None };
-        Some(TimeColumn { shape: Shape::Instant, ..time.delayed(before_end(size)?) })
+        let Shape::Window { size } = time.shape else {
+            return None;
+        };
+        Some(TimeColumn {
+            shape: Shape::Instant,
+            ..time.delayed(before_end(size)?)
+        })
     };
     let time = match (expr, field_of(expr)) {
         (_, Some((window, "end"))) => bound(window, |_| Some(0))?,
         (_, Some((window, "start"))) => bound(window, |size| size)?,
-        (Expr::ScalarFunction(call), _) if is_window_time(&call.func) => bound(&call.args[0], |_| Some(1))?,
-        _ if is_now(expr) => TimeColumn { clock: Clock::Processing, ..TimeColumn::instant(0) },
+        (Expr::ScalarFunction(call), _) if is_window_time(&call.func) => {
+            bound(&call.args[0], |_| Some(1))?
+        }
+        _ if is_now(expr) => TimeColumn {
+            clock: Clock::Processing,
+            ..TimeColumn::instant(0)
+        },
         _ => input.times[column_of(expr, schema)?]?,
     };
     Some(time.delayed(offset.checked_neg()?))
@@ -35,12 +45,20 @@ pub(crate) fn split_offset(expr: &Expr) -> (&Expr, i64) {
     };
     let shift = match expr {
         Expr::Alias(alias) => Some((&alias.expr, 0)),
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus, right }) => {
-            length(right).map(|by| (left, by)).or_else(|| length(left).map(|by| (right, by)))
-        }
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right }) => {
-            length(right).and_then(i64::checked_neg).map(|by| (left, by))
-        }
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: Operator::Plus,
+            right,
+        }) => length(right)
+            .map(|by| (left, by))
+            .or_else(|| length(left).map(|by| (right, by))),
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: Operator::Minus,
+            right,
+        }) => length(right)
+            .and_then(i64::checked_neg)
+            .map(|by| (left, by)),
         _ => None,
     };
     shift.map_or((expr, 0), |(inner, by)| {
@@ -83,9 +101,13 @@ pub(super) fn key_of(exprs: &[Expr], schema: &DFSchema, input: &Stream) -> Optio
             key.push(whole);
             continue;
         }
-        let DataType::Struct(fields) = input.schema.field(column).data_type() else { return None };
+        let DataType::Struct(fields) = input.schema.field(column).data_type() else {
+            return None;
+        };
         for field in fields {
-            let is_field = |expr| field_of(expr).is_some_and(|(owner, name)| is_column(owner) && name == field.name());
+            let is_field = |expr| {
+                field_of(expr).is_some_and(|(owner, name)| is_column(owner) && name == field.name())
+            };
             key.push(exprs.iter().position(is_field)?);
         }
     }

@@ -25,10 +25,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use rillway_operators::Blueprint;
 
-pub(crate) use crate::time::{Clock, Shape, TimeColumn};
-pub(crate) use root::stream_plan;
 use crate::fence::{Fence, FenceKind};
+pub(crate) use crate::time::{Clock, Shape, TimeColumn};
 use crate::{Node, NodeId, PlanError, Result, Scan, StreamOptions};
+pub(crate) use root::stream_plan;
 
 /// What the consumer of a stream can take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +45,11 @@ pub(crate) enum Need {
 impl Need {
     /// What a stateful operator with this need asks of its inputs.
     pub fn of_inputs(self) -> Self {
-        if self == Self::Changes { Self::Changes } else { Self::Append }
+        if self == Self::Changes {
+            Self::Changes
+        } else {
+            Self::Append
+        }
     }
 }
 
@@ -117,9 +121,10 @@ impl Lowering<'_> {
                  Remove it, add a LIMIT, or sort when you read the result.",
             )),
             _ => match Fence::of(plan) {
-                Some(Fence { input, kind: FenceKind::Watermark { time, delay } }) => {
-                    self.watermark(input, time, *delay, need)
-                }
+                Some(Fence {
+                    input,
+                    kind: FenceKind::Watermark { time, delay },
+                }) => self.watermark(input, time, *delay, need),
                 Some(fence) => self.lower(&fence.input, need),
                 None => Err(no_incremental_form(plan)),
             },
@@ -140,7 +145,10 @@ impl Lowering<'_> {
     pub fn shared_operator(&mut self, inputs: &[&Stream], blueprint: Arc<dyn Blueprint>) -> Stream {
         let schema = blueprint.schema();
         let nodes = inputs.iter().map(|input| input.node).collect();
-        let node = self.add(Node::Operator { inputs: nodes, blueprint });
+        let node = self.add(Node::Operator {
+            inputs: nodes,
+            blueprint,
+        });
         if inputs.iter().any(|input| input.retracts) {
             self.reads_retractions.insert(node);
         }
@@ -157,13 +165,21 @@ impl Lowering<'_> {
     pub fn physical(&self, expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
         let mut subquery = false;
         expr.apply(|expr| {
-            subquery |= matches!(expr, Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_));
+            subquery |= matches!(
+                expr,
+                Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_)
+            );
             Ok(TreeNodeRecursion::Continue)
         })?;
         if subquery {
             return Err(PlanError::invalid(SUBQUERY));
         }
-        Ok(create_physical_expr(expr, schema, self.state.execution_props(), &Default::default())?)
+        Ok(create_physical_expr(
+            expr,
+            schema,
+            self.state.execution_props(),
+            &Default::default(),
+        )?)
     }
 
     /// Calls `visit` on every scan that feeds `stream`.

@@ -27,7 +27,10 @@ impl Range {
 
     fn then(self, outer: Self) -> Self {
         let left = self.fetch.map(|fetch| fetch.saturating_sub(outer.skip));
-        Self { skip: self.skip.saturating_add(outer.skip), fetch: left.into_iter().chain(outer.fetch).min() }
+        Self {
+            skip: self.skip.saturating_add(outer.skip),
+            fetch: left.into_iter().chain(outer.fetch).min(),
+        }
     }
 }
 
@@ -46,30 +49,58 @@ impl Lowering<'_> {
 
     fn take(&mut self, plan: &LogicalPlan, range: Range, need: Need) -> Result<Stream> {
         match (plan, range.fetch) {
-            (LogicalPlan::Sort(sort), Some(fetch)) => rank::top_n(self, sort, range.skip, fetch, need),
+            (LogicalPlan::Sort(sort), Some(fetch)) => {
+                rank::top_n(self, sort, range.skip, fetch, need)
+            }
             (LogicalPlan::Projection(projection), _) if is_sorted(plan) => {
                 let input = self.take(&projection.input, range, need)?;
                 self.project(input, &projection.expr, projection.input.schema())
             }
-            _ if !matches!(plan, LogicalPlan::Sort(_)) && is_sorted(plan) => self.take(plan.inputs()[0], range, need),
+            _ if !matches!(plan, LogicalPlan::Sort(_)) && is_sorted(plan) => {
+                self.take(plan.inputs()[0], range, need)
+            }
             _ => {
-                let input = self.lower(plan, Need::Append).map_err(|error| {
-                    PlanError { message: format!("LIMIT without ORDER BY needs rows that are final, but {}", error.message), ..error }
+                let input = self.lower(plan, Need::Append).map_err(|error| PlanError {
+                    message: format!(
+                        "LIMIT without ORDER BY needs rows that are final, but {}",
+                        error.message
+                    ),
+                    ..error
                 })?;
                 let schema = Arc::clone(&input.schema);
-                let limit = Limit { skip: range.skip as u64, fetch: range.fetch.map(|fetch| fetch as u64), schema };
-                Ok(Stream { node: self.operator(&[&input], limit).node, ..input })
+                let limit = Limit {
+                    skip: range.skip as u64,
+                    fetch: range.fetch.map(|fetch| fetch as u64),
+                    schema,
+                };
+                Ok(Stream {
+                    node: self.operator(&[&input], limit).node,
+                    ..input
+                })
             }
         }
     }
 
     /// The root of `COMPLETE`.
     pub(super) fn snapshot(&mut self, plan: &LogicalPlan, schema: &Schema) -> Result<Stream> {
-        let Unsorted { stream, order, range } = self.unsorted(plan)?;
+        let Unsorted {
+            stream,
+            order,
+            range,
+        } = self.unsorted(plan)?;
         let input = self.conform(&stream, schema);
         let columns = (0..schema.fields().len()).collect();
-        let snapshot = Snapshot { order, skip: range.skip, fetch: range.fetch, columns, input: Arc::clone(&input.schema) };
-        Ok(Stream { retracts: false, ..self.operator(&[&input], snapshot) })
+        let snapshot = Snapshot {
+            order,
+            skip: range.skip,
+            fetch: range.fetch,
+            columns,
+            input: Arc::clone(&input.schema),
+        };
+        Ok(Stream {
+            retracts: false,
+            ..self.operator(&[&input], snapshot)
+        })
     }
 
     #[recursive::recursive]
@@ -79,26 +110,52 @@ impl Lowering<'_> {
                 let input = self.lower(&sort.input, Need::Changes)?;
                 let keys: Vec<_> = sort.expr.iter().map(|key| key.expr.clone()).collect();
                 let (stream, columns) = self.columns(input, &keys, sort.input.schema())?;
-                let options = sort.expr.iter().map(|key| SortOptions::new(!key.asc, key.nulls_first));
+                let options = sort
+                    .expr
+                    .iter()
+                    .map(|key| SortOptions::new(!key.asc, key.nulls_first));
                 let order = columns.into_iter().zip(options).collect();
-                Unsorted { stream, order, range: Range { skip: 0, fetch: sort.fetch } }
+                Unsorted {
+                    stream,
+                    order,
+                    range: Range {
+                        skip: 0,
+                        fetch: sort.fetch,
+                    },
+                }
             }
             LogicalPlan::Limit(limit) => {
                 let input = self.unsorted(&limit.input)?;
-                Unsorted { range: input.range.then(Range::of(limit)?), ..input }
+                Unsorted {
+                    range: input.range.then(Range::of(limit)?),
+                    ..input
+                }
             }
             LogicalPlan::Projection(projection) => {
-                let Unsorted { mut stream, mut order, range } = self.unsorted(&projection.input)?;
-                let mut columns = self.compute(&mut stream, &projection.expr, projection.input.schema())?;
+                let Unsorted {
+                    mut stream,
+                    mut order,
+                    range,
+                } = self.unsorted(&projection.input)?;
+                let mut columns =
+                    self.compute(&mut stream, &projection.expr, projection.input.schema())?;
                 for (key, _) in &mut order {
                     columns.push(stream.column(*key));
                     *key = columns.len() - 1;
                 }
-                Unsorted { stream: self.assemble(&stream, columns, None), order, range }
+                Unsorted {
+                    stream: self.assemble(&stream, columns, None),
+                    order,
+                    range,
+                }
             }
             _ => match only_renames(plan) {
                 Some(input) => self.unsorted(input)?,
-                None => Unsorted { stream: self.lower(plan, Need::Changes)?, order: Vec::new(), range: Range::default() },
+                None => Unsorted {
+                    stream: self.lower(plan, Need::Changes)?,
+                    order: Vec::new(),
+                    range: Range::default(),
+                },
             },
         })
     }
@@ -108,7 +165,13 @@ impl Lowering<'_> {
 fn only_renames(plan: &LogicalPlan) -> Option<&LogicalPlan> {
     match (plan, Fence::of(plan)) {
         (LogicalPlan::SubqueryAlias(alias), _) => Some(&alias.input),
-        (_, Some(Fence { input, kind: FenceKind::Computed { .. } })) => Some(input),
+        (
+            _,
+            Some(Fence {
+                input,
+                kind: FenceKind::Computed { .. },
+            }),
+        ) => Some(input),
         _ => None,
     }
 }

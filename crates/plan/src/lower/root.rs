@@ -12,21 +12,46 @@ use rillway_operators::{self as operators, Blueprint, Operator, Output, Placemen
 use super::{Clock, Lowering, Need, Stream};
 use crate::{EmitMode, NodeId, OutputTime, PlanError, Result, StreamOptions, StreamPlan};
 
-const MODES: [EmitMode; 4] = [EmitMode::Append, EmitMode::Update, EmitMode::Changes, EmitMode::Complete];
+const MODES: [EmitMode; 4] = [
+    EmitMode::Append,
+    EmitMode::Update,
+    EmitMode::Changes,
+    EmitMode::Complete,
+];
 
-pub(crate) fn stream_plan(plan: &LogicalPlan, schema: &SchemaRef, options: &StreamOptions, state: &SessionState) -> Result<StreamPlan> {
+pub(crate) fn stream_plan(
+    plan: &LogicalPlan,
+    schema: &SchemaRef,
+    options: &StreamOptions,
+    state: &SessionState,
+) -> Result<StreamPlan> {
     let in_mode = |mode| {
-        let options = &StreamOptions { mode, ..options.clone() };
-        Lowering { options, state, nodes: Vec::new(), reads_retractions: HashSet::new() }.finish(plan, schema)
+        let options = &StreamOptions {
+            mode,
+            ..options.clone()
+        };
+        Lowering {
+            options,
+            state,
+            nodes: Vec::new(),
+            reads_retractions: HashSet::new(),
+        }
+        .finish(plan, schema)
     };
     in_mode(options.mode).map_err(|error| {
-        let others = MODES.into_iter().filter(|&mode| mode != options.mode && in_mode(mode).is_ok());
+        let others = MODES
+            .into_iter()
+            .filter(|&mode| mode != options.mode && in_mode(mode).is_ok());
         let others: Vec<_> = others.map(|mode| format!("EMIT {mode}")).collect();
         if others.is_empty() {
             return error;
         }
         let cause = error.message.trim_end_matches('.');
-        let message = format!("EMIT {} cannot work: {cause}. As it is, the query works with {}.", options.mode, others.join(" or "));
+        let message = format!(
+            "EMIT {} cannot work: {cause}. As it is, the query works with {}.",
+            options.mode,
+            others.join(" or ")
+        );
         PlanError { message, ..error }
     })
 }
@@ -44,21 +69,32 @@ impl Lowering<'_> {
             return Err(PlanError::invalid("rows of this result can be retracted."));
         }
         if root.retracts && mode == EmitMode::Update {
-            let node = self.operator(&[&root], Upserts(Arc::clone(&root.schema))).node;
-            root = Stream { node, retracts: false, ..root };
+            let node = self
+                .operator(&[&root], Upserts(Arc::clone(&root.schema)))
+                .node;
+            root = Stream {
+                node,
+                retracts: false,
+                ..root
+            };
         }
         if mode != EmitMode::Complete {
             root = self.conform(&root, schema);
         }
         // A reader has its own steps, so it can rely only on the stored watermark.
-        let times = root.times.iter().map(|time| time.filter(|time| time.clock == Clock::Watermark));
+        let times = root
+            .times
+            .iter()
+            .map(|time| time.filter(|time| time.clock == Clock::Watermark));
         let mut plan = StreamPlan {
             nodes: Vec::new(),
             schema: Arc::clone(schema),
             mode,
             retracts: root.retracts,
             key: root.key,
-            time: OutputTime { columns: times.collect() },
+            time: OutputTime {
+                columns: times.collect(),
+            },
             reads_retractions: Vec::new(),
         };
         self.copy_tree(root.node, &mut plan);
@@ -72,7 +108,8 @@ impl Lowering<'_> {
             *input = self.copy_tree(*input, plan);
         }
         plan.nodes.push(node);
-        plan.reads_retractions.push(self.reads_retractions.contains(&root));
+        plan.reads_retractions
+            .push(self.reads_retractions.contains(&root));
         plan.nodes.len() - 1
     }
 }
@@ -96,7 +133,13 @@ impl Blueprint for Upserts {
 }
 
 impl Operator for Upserts {
-    fn push(&mut self, _: usize, mut rows: Rows, _: &Tick, output: &mut Output) -> operators::Result<()> {
+    fn push(
+        &mut self,
+        _: usize,
+        mut rows: Rows,
+        _: &Tick,
+        output: &mut Output,
+    ) -> operators::Result<()> {
         if let Some(diffs) = rows.diffs.take() {
             rows = rows.filter(&BooleanArray::from_unary(&diffs, |diff| diff > 0))?;
         }

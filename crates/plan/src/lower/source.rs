@@ -25,10 +25,18 @@ impl Lowering<'_> {
                 table.name
             )));
         }
-        let projection = scan.projection.clone().unwrap_or_else(|| (0..table.schema.fields().len()).collect());
-        let times: Vec<_> = projection.iter().map(|&column| table.time.columns.get(column).copied().flatten()).collect();
+        let projection = scan
+            .projection
+            .clone()
+            .unwrap_or_else(|| (0..table.schema.fields().len()).collect());
+        let times: Vec<_> = projection
+            .iter()
+            .map(|&column| table.time.columns.get(column).copied().flatten())
+            .collect();
         let projected = |column| projection.iter().position(|kept| kept == column);
-        let key = (!table.primary_key.is_empty()).then(|| table.primary_key.iter().map(projected).collect()).flatten();
+        let key = (!table.primary_key.is_empty())
+            .then(|| table.primary_key.iter().map(projected).collect())
+            .flatten();
         let schema = names::result_schema(&scan.projected_schema);
         let node = self.add(Node::Scan(Scan {
             table: table.name.clone(),
@@ -39,7 +47,14 @@ impl Lowering<'_> {
             inherits_watermark: times.iter().any(Option::is_some),
             follows_when_idle: false,
         }));
-        Ok(Stream { node, schema, retracts: table.changing, key, times, constant: false })
+        Ok(Stream {
+            node,
+            schema,
+            retracts: table.changing,
+            key,
+            times,
+            constant: false,
+        })
     }
 
     pub(super) fn values(&mut self, rows: &[Vec<Expr>], schema: &DFSchema) -> Result<Stream> {
@@ -47,19 +62,43 @@ impl Lowering<'_> {
         let mut columns = Vec::new();
         for (index, field) in schema.fields().iter().enumerate() {
             // The expressions are bound and cast already, so no zone comes into play.
-            let cells = rows.iter().map(|row| values::evaluate(row[index].clone().unalias(), self.state, Tz::UTC));
-            columns.push(values::column(&cells.collect::<Result<Vec<_>, _>>()?, field.data_type(), Tz::UTC)?);
+            let cells = rows
+                .iter()
+                .map(|row| values::evaluate(row[index].clone().unalias(), self.state, Tz::UTC));
+            columns.push(values::column(
+                &cells.collect::<Result<Vec<_>, _>>()?,
+                field.data_type(),
+                Tz::UTC,
+            )?);
         }
         let times = vec![None; columns.len()];
         let node = self.add(Node::Values(make_batch(&schema, columns, rows.len())?));
-        Ok(Stream { node, schema, retracts: false, key: (rows.len() <= 1).then(Vec::new), times, constant: true })
+        Ok(Stream {
+            node,
+            schema,
+            retracts: false,
+            key: (rows.len() <= 1).then(Vec::new),
+            times,
+            constant: true,
+        })
     }
 
     /// The new watermark replaces any that the input had.
-    pub(super) fn watermark(&mut self, input: &LogicalPlan, time: &Expr, delay: i64, need: Need) -> Result<Stream> {
-        let column = column_of(time, input.schema()).ok_or_else(|| PlanError::invalid("a watermark needs a column."))?;
+    pub(super) fn watermark(
+        &mut self,
+        input: &LogicalPlan,
+        time: &Expr,
+        delay: i64,
+        need: Need,
+    ) -> Result<Stream> {
+        let column = column_of(time, input.schema())
+            .ok_or_else(|| PlanError::invalid("a watermark needs a column."))?;
         let input = self.lower(input, need)?;
-        let mut placing = Placing { column, delay, above: Vec::new() };
+        let mut placing = Placing {
+            column,
+            delay,
+            above: Vec::new(),
+        };
         let node = self.place_watermark(input.node, &mut placing).ok_or_else(|| {
             PlanError::invalid(format!(
                 "the watermark on \"{}\" must lie above only filters, projections, generators and UNION ALL of tables. \
@@ -68,8 +107,16 @@ impl Lowering<'_> {
             ))
         })?;
         let mut times = vec![None; input.width()];
-        times[column] = Some(TimeColumn { declared: true, bounds_retractions: !input.retracts, ..TimeColumn::instant(0) });
-        Ok(Stream { node, times, ..input })
+        times[column] = Some(TimeColumn {
+            declared: true,
+            bounds_retractions: !input.retracts,
+            ..TimeColumn::instant(0)
+        });
+        Ok(Stream {
+            node,
+            times,
+            ..input
+        })
     }
 
     /// Each partition of each table keeps its own watermark, so the steps above a union are
@@ -81,10 +128,18 @@ impl Lowering<'_> {
                 scan.inherits_watermark = false;
                 let mut top = node;
                 for (blueprint, reads_retractions) in placing.above.iter().rev() {
-                    top = self.add(Node::Operator { inputs: vec![top], blueprint: Arc::clone(blueprint) });
-                    self.reads_retractions.extend(reads_retractions.then_some(top));
+                    top = self.add(Node::Operator {
+                        inputs: vec![top],
+                        blueprint: Arc::clone(blueprint),
+                    });
+                    self.reads_retractions
+                        .extend(reads_retractions.then_some(top));
                 }
-                Some(self.add(Node::Watermark { input: top, column: placing.column, delay: placing.delay }))
+                Some(self.add(Node::Watermark {
+                    input: top,
+                    column: placing.column,
+                    delay: placing.delay,
+                }))
             }
             Node::Values(_) => None,
             &mut Node::Watermark { input, .. } => self.place_watermark(input, placing),
@@ -94,14 +149,26 @@ impl Lowering<'_> {
                     return None;
                 }
                 if let [input] = inputs[..] {
-                    placing.above.push((blueprint, self.reads_retractions.contains(&node)));
+                    placing
+                        .above
+                        .push((blueprint, self.reads_retractions.contains(&node)));
                     let placed = self.place_watermark(input, placing);
                     placing.above.pop();
                     return placed;
                 }
-                let schema = placing.above.first().map_or(&blueprint, |(top, _)| top).schema();
-                let inputs = inputs.into_iter().map(|input| self.place_watermark(input, placing)).collect::<Option<_>>()?;
-                Some(self.add(Node::Operator { inputs, blueprint: Arc::new(Union { schema }) }))
+                let schema = placing
+                    .above
+                    .first()
+                    .map_or(&blueprint, |(top, _)| top)
+                    .schema();
+                let inputs = inputs
+                    .into_iter()
+                    .map(|input| self.place_watermark(input, placing))
+                    .collect::<Option<_>>()?;
+                Some(self.add(Node::Operator {
+                    inputs,
+                    blueprint: Arc::new(Union { schema }),
+                }))
             }
         }
     }

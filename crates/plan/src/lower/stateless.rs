@@ -27,7 +27,11 @@ pub(super) struct Computed {
 impl Stream {
     pub(super) fn column(&self, index: usize) -> Computed {
         let field = self.schema.field(index).clone();
-        Computed { expr: Arc::new(Column::new(field.name(), index)), field, time: self.times[index] }
+        Computed {
+            expr: Arc::new(Column::new(field.name(), index)),
+            field,
+            time: self.times[index],
+        }
     }
 
     pub(super) fn width(&self) -> usize {
@@ -40,15 +44,27 @@ pub(super) fn schema_of(fields: impl IntoIterator<Item = Field>) -> SchemaRef {
 }
 
 impl Lowering<'_> {
-    pub fn project(&mut self, mut input: Stream, exprs: &[Expr], schema: &DFSchema) -> Result<Stream> {
+    pub fn project(
+        &mut self,
+        mut input: Stream,
+        exprs: &[Expr],
+        schema: &DFSchema,
+    ) -> Result<Stream> {
         let columns = self.compute(&mut input, exprs, schema)?;
         let key = key_of(exprs, schema, &input);
         Ok(self.assemble(&input, columns, key))
     }
 
     /// The index of each expression. Those that are not plain columns are appended to the stream.
-    pub fn columns(&mut self, mut input: Stream, exprs: &[Expr], schema: &DFSchema) -> Result<(Stream, Vec<usize>)> {
-        let mut columns: Vec<_> = (0..input.width()).map(|index| input.column(index)).collect();
+    pub fn columns(
+        &mut self,
+        mut input: Stream,
+        exprs: &[Expr],
+        schema: &DFSchema,
+    ) -> Result<(Stream, Vec<usize>)> {
+        let mut columns: Vec<_> = (0..input.width())
+            .map(|index| input.column(index))
+            .collect();
         let mut indices = Vec::new();
         for expr in exprs {
             indices.push(column_of(expr, schema).unwrap_or(columns.len()));
@@ -62,18 +78,38 @@ impl Lowering<'_> {
     /// Picks and reorders columns.
     pub fn select(&mut self, input: Stream, columns: &[usize]) -> Result<Stream> {
         let moved = |column| columns.iter().position(|picked| picked == column);
-        let key = input.key.as_ref().and_then(|key| key.iter().map(moved).collect());
-        Ok(self.assemble(&input, columns.iter().map(|&index| input.column(index)).collect(), key))
+        let key = input
+            .key
+            .as_ref()
+            .and_then(|key| key.iter().map(moved).collect());
+        Ok(self.assemble(
+            &input,
+            columns.iter().map(|&index| input.column(index)).collect(),
+            key,
+        ))
     }
 
     pub fn filter(&mut self, input: Stream, predicate: &Expr, schema: &DFSchema) -> Result<Stream> {
         let predicate = self.repeatable(predicate, schema, &input)?;
-        let node = self.operator(&[&input], Filter { predicate, schema: Arc::clone(&input.schema) }).node;
+        let node = self
+            .operator(
+                &[&input],
+                Filter {
+                    predicate,
+                    schema: Arc::clone(&input.schema),
+                },
+            )
+            .node;
         Ok(Stream { node, ..input })
     }
 
     /// Compiles an expression that must give a retraction the value that it gave the insert.
-    pub(super) fn repeatable(&self, expr: &Expr, schema: &DFSchema, input: &Stream) -> Result<Arc<dyn PhysicalExpr>> {
+    pub(super) fn repeatable(
+        &self,
+        expr: &Expr,
+        schema: &DFSchema,
+        input: &Stream,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
         if input.retracts && expr.is_volatile() {
             return Err(PlanError::invalid(format!(
                 "{} changes from call to call, so a retraction would not match the row that it retracts. \
@@ -85,17 +121,30 @@ impl Lowering<'_> {
     }
 
     /// A window among `exprs` multiplies the rows of `input`.
-    pub(super) fn compute(&mut self, input: &mut Stream, exprs: &[Expr], schema: &DFSchema) -> Result<Vec<Computed>> {
+    pub(super) fn compute(
+        &mut self,
+        input: &mut Stream,
+        exprs: &[Expr],
+        schema: &DFSchema,
+    ) -> Result<Vec<Computed>> {
         let mut columns = Vec::new();
         for expr in exprs {
             let (_, field) = expr.to_field(schema)?;
             let field = Field::new(names::shown(field.name()), field.data_type().clone(), true);
             let Some((windows, args)) = WindowCall::of(expr) else {
                 let time = time_of(expr, schema, input);
-                columns.push(Computed { expr: self.repeatable(expr, schema, input)?, field, time });
+                columns.push(Computed {
+                    expr: self.repeatable(expr, schema, input)?,
+                    field,
+                    time,
+                });
                 continue;
             };
-            let fields = input.schema.fields().iter().map(|field| field.as_ref().clone());
+            let fields = input
+                .schema
+                .fields()
+                .iter()
+                .map(|field| field.as_ref().clone());
             let assign = AssignWindows {
                 time: self.repeatable(&args[0], schema, input)?,
                 windows: windows.for_operators()?,
@@ -103,28 +152,46 @@ impl Lowering<'_> {
             };
             let mut times = input.times.clone();
             times.push(time_of(&args[0], schema, input).map(|time| time.windowed(windows.size())));
-            *input = Stream { times, ..self.operator(&[input], assign) };
+            *input = Stream {
+                times,
+                ..self.operator(&[input], assign)
+            };
             columns.push(input.column(input.width() - 1));
         }
         Ok(columns)
     }
 
-    pub(super) fn assemble(&mut self, input: &Stream, columns: Vec<Computed>, key: Option<Vec<usize>>) -> Stream {
+    pub(super) fn assemble(
+        &mut self,
+        input: &Stream,
+        columns: Vec<Computed>,
+        key: Option<Vec<usize>>,
+    ) -> Stream {
         let times = columns.iter().map(|column| column.time).collect();
-        let (exprs, fields): (Vec<_>, Vec<_>) = columns.into_iter().map(|column| (column.expr, column.field)).unzip();
+        let (exprs, fields): (Vec<_>, Vec<_>) = columns
+            .into_iter()
+            .map(|column| (column.expr, column.field))
+            .unzip();
         let schema = schema_of(fields);
         let in_place = |(index, expr): (usize, &Arc<dyn PhysicalExpr>)| {
-            expr.downcast_ref::<Column>().is_some_and(|column| column.index() == index)
+            expr.downcast_ref::<Column>()
+                .is_some_and(|column| column.index() == index)
         };
         if schema == input.schema && exprs.iter().enumerate().all(in_place) {
             return input.clone();
         }
-        Stream { key, times, ..self.operator(&[input], Project { exprs, schema }) }
+        Stream {
+            key,
+            times,
+            ..self.operator(&[input], Project { exprs, schema })
+        }
     }
 
     /// Gives the leading columns the names and the exact types of `schema`.
     pub(super) fn conform(&mut self, input: &Stream, schema: &Schema) -> Stream {
-        let mut columns: Vec<_> = (0..input.width()).map(|index| input.column(index)).collect();
+        let mut columns: Vec<_> = (0..input.width())
+            .map(|index| input.column(index))
+            .collect();
         for (column, field) in columns.iter_mut().zip(schema.fields()) {
             column.field = field.as_ref().clone();
         }
@@ -143,15 +210,30 @@ impl Lowering<'_> {
             times.reduce(|a, b| a?.merge(b?)).flatten()
         };
         let times = (0..schema.fields().len()).map(merged).collect();
-        Ok(Stream { times, ..self.operator(&inputs.iter().collect::<Vec<_>>(), Union { schema }) })
+        Ok(Stream {
+            times,
+            ..self.operator(&inputs.iter().collect::<Vec<_>>(), Union { schema })
+        })
     }
 
     pub(super) fn unnest(&mut self, unnest: &logical::Unnest, need: Need) -> Result<Stream> {
-        if unnest.list_type_columns.iter().any(|(_, list)| list.depth != 1) {
-            return Err(PlanError::invalid("a stream unnests one level at a time. Use a LATERAL VIEW for each."));
+        if unnest
+            .list_type_columns
+            .iter()
+            .any(|(_, list)| list.depth != 1)
+        {
+            return Err(PlanError::invalid(
+                "a stream unnests one level at a time. Use a LATERAL VIEW for each.",
+            ));
         }
         let input = self.lower(&unnest.input, need)?;
-        let lists = unnest.list_type_columns.iter().map(|(index, list)| ListUnnest { index_in_input_schema: *index, depth: list.depth });
+        let lists = unnest
+            .list_type_columns
+            .iter()
+            .map(|(index, list)| ListUnnest {
+                index_in_input_schema: *index,
+                depth: list.depth,
+            });
         let blueprint = Unnest {
             lists: lists.collect(),
             structs: unnest.struct_type_columns.clone(),
@@ -162,7 +244,15 @@ impl Lowering<'_> {
             let kept: &DataType = input.schema.field(source).data_type();
             input.times[source].filter(|_| kept == field.data_type())
         };
-        let times = unnest.dependency_indices.iter().zip(unnest.schema.fields()).map(passed).collect();
-        Ok(Stream { times, ..self.operator(&[&input], blueprint) })
+        let times = unnest
+            .dependency_indices
+            .iter()
+            .zip(unnest.schema.fields())
+            .map(passed)
+            .collect();
+        Ok(Stream {
+            times,
+            ..self.operator(&[&input], blueprint)
+        })
     }
 }

@@ -23,14 +23,23 @@ pub(crate) struct WindowCall {
 
 impl WindowCall {
     pub fn function(windows: Windows) -> Arc<ScalarUDF> {
-        Arc::new(Self { windows, signature: Signature::user_defined(Volatility::Immutable) }.into())
+        Arc::new(
+            Self {
+                windows,
+                signature: Signature::user_defined(Volatility::Immutable),
+            }
+            .into(),
+        )
     }
 
     /// The windows and arguments of `expr`, if it is such a call.
     pub fn of(expr: &Expr) -> Option<(Windows, &[Expr])> {
         match expr {
             Expr::Alias(alias) => Self::of(&alias.expr),
-            Expr::ScalarFunction(call) => Some((call.func.inner().downcast_ref::<Self>()?.windows, &call.args)),
+            Expr::ScalarFunction(call) => Some((
+                call.func.inner().downcast_ref::<Self>()?.windows,
+                &call.args,
+            )),
             _ => None,
         }
     }
@@ -38,25 +47,49 @@ impl WindowCall {
 
 /// The type of the bounds, if `data_type` is that of a window.
 fn bound_type(data_type: &DataType) -> Option<&DataType> {
-    let DataType::Struct(fields) = data_type else { return None };
-    let (_, end) = fields.find("end").filter(|_| fields.len() == 2 && fields.find("start").is_some())?;
-    Some(end.data_type()).filter(|bound| matches!(bound, DataType::Timestamp(TimeUnit::Microsecond, _)))
+    let DataType::Struct(fields) = data_type else {
+        return None;
+    };
+    let (_, end) = fields
+        .find("end")
+        .filter(|_| fields.len() == 2 && fields.find("start").is_some())?;
+    Some(end.data_type())
+        .filter(|bound| matches!(bound, DataType::Timestamp(TimeUnit::Microsecond, _)))
 }
 
 impl ScalarUDFImpl for WindowCall {
     fn name(&self) -> &str {
-        if matches!(self.windows, Windows::Session { .. }) { "session_window" } else { "window" }
+        if matches!(self.windows, Windows::Session { .. }) {
+            "session_window"
+        } else {
+            "window"
+        }
     }
 
     fn schema_name(&self, args: &[Expr]) -> Result<String> {
-        let mut parts: Vec<_> = args.iter().map(|arg| arg.schema_name().to_string()).collect();
+        let mut parts: Vec<_> = args
+            .iter()
+            .map(|arg| arg.schema_name().to_string())
+            .collect();
         let lengths = match self.windows {
-            Windows::Sliding { size, slide, offset: 0 } if size == slide => vec![size],
-            Windows::Sliding { size, slide, offset } => vec![size, slide, offset],
+            Windows::Sliding {
+                size,
+                slide,
+                offset: 0,
+            } if size == slide => vec![size],
+            Windows::Sliding {
+                size,
+                slide,
+                offset,
+            } => vec![size, slide, offset],
             Windows::Cumulating { size, step, offset } => vec![size, -step, offset],
             Windows::Session { gap, .. } => gap.into_iter().collect(),
         };
-        parts.extend(lengths.iter().map(|&length| format!("{} s", length as f64 / 1e6)));
+        parts.extend(
+            lengths
+                .iter()
+                .map(|&length| format!("{} s", length as f64 / 1e6)),
+        );
         Ok(format!("{}({})", self.name(), parts.join(", ")))
     }
 
@@ -66,7 +99,8 @@ impl ScalarUDFImpl for WindowCall {
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
         let mut types = types.to_vec();
-        if let Some(time @ (DataType::Utf8 | DataType::Date32 | DataType::Null)) = types.first_mut() {
+        if let Some(time @ (DataType::Utf8 | DataType::Date32 | DataType::Null)) = types.first_mut()
+        {
             *time = timestamp_type();
         }
         Ok(types)
@@ -75,9 +109,17 @@ impl ScalarUDFImpl for WindowCall {
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
         let types = self.coerce_types(types)?;
         if let (Windows::Session { gap: None, .. }, Some(gap)) = (self.windows, types.get(1))
-            && !matches!(gap, DataType::Utf8 | DataType::Duration(TimeUnit::Microsecond) | DataType::Interval(IntervalUnit::MonthDayNano))
+            && !matches!(
+                gap,
+                DataType::Utf8
+                    | DataType::Duration(TimeUnit::Microsecond)
+                    | DataType::Interval(IntervalUnit::MonthDayNano)
+            )
         {
-            return plan_err!("a session's gap must be a string or a day-time interval, not {}.", type_name(gap));
+            return plan_err!(
+                "a session's gap must be a string or a day-time interval, not {}.",
+                type_name(gap)
+            );
         }
         let time = types.first().unwrap_or(&DataType::Null);
         match bound_type(time).unwrap_or(time) {
@@ -128,13 +170,21 @@ impl ScalarUDFImpl for WindowTime {
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let windows = args.args[0].to_array(args.number_rows)?;
-        let Some(ends) = windows.as_struct_opt().and_then(|windows| windows.column_by_name("end")) else {
+        let Some(ends) = windows
+            .as_struct_opt()
+            .and_then(|windows| windows.column_by_name("end"))
+        else {
             return exec_err!("window_time() takes a window.");
         };
         let ends = cast(ends, &DataType::Int64)?;
         let ends = ends.as_primitive::<Int64Type>().iter().enumerate();
-        let times: Int64Array = ends.map(|(row, end)| end.filter(|_| windows.is_valid(row))?.checked_sub(1)).collect();
-        Ok(ColumnarValue::Array(cast(&times, args.return_field.data_type())?))
+        let times: Int64Array = ends
+            .map(|(row, end)| end.filter(|_| windows.is_valid(row))?.checked_sub(1))
+            .collect();
+        Ok(ColumnarValue::Array(cast(
+            &times,
+            args.return_field.data_type(),
+        )?))
     }
 }
 
@@ -142,7 +192,8 @@ impl ScalarUDFImpl for WindowTime {
 pub(crate) fn gap_micros(gap: Option<i64>, args: &[Expr]) -> Expr {
     match gap {
         Some(gap) => lit(gap),
-        None => ScalarUDF::from(GapMicros(Signature::any(1, Volatility::Immutable))).call(args[1..].to_vec()),
+        None => ScalarUDF::from(GapMicros(Signature::any(1, Volatility::Immutable)))
+            .call(args[1..].to_vec()),
     }
 }
 
@@ -169,12 +220,16 @@ impl ScalarUDFImpl for GapMicros {
             // A stream has few distinct gaps.
             let mut parsed = std::collections::HashMap::new();
             let micros = texts.iter().map(|text| {
-                *parsed.entry(text?).or_insert_with_key(|text| rillway_sql::parse_duration(text).ok())
+                *parsed
+                    .entry(text?)
+                    .or_insert_with_key(|text| rillway_sql::parse_duration(text).ok())
             });
             Arc::new(micros.collect::<Int64Array>())
         } else if let Some(intervals) = gaps.as_primitive_opt::<IntervalMonthDayNanoType>() {
             Arc::new(intervals.unary_opt::<_, Int64Type>(|gap| {
-                let days = i64::from(gap.days).checked_mul(DAY).filter(|_| gap.months == 0)?;
+                let days = i64::from(gap.days)
+                    .checked_mul(DAY)
+                    .filter(|_| gap.months == 0)?;
                 days.checked_add(gap.nanoseconds / 1000)
             }))
         } else {

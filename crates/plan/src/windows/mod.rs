@@ -15,16 +15,32 @@ use crate::{PlanError, Result};
 /// Lengths are in microseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Windows {
-    Sliding { size: i64, slide: i64, offset: i64 },
-    Cumulating { size: i64, step: i64, offset: i64 },
+    Sliding {
+        size: i64,
+        slide: i64,
+        offset: i64,
+    },
+    Cumulating {
+        size: i64,
+        step: i64,
+        offset: i64,
+    },
     /// Without a `gap`, the call's second argument gives each row's. If `keyed`, the arguments
     /// after the time part the rows, and otherwise the other keys of the `GROUP BY` do.
-    Session { gap: Option<i64>, keyed: bool },
+    Session {
+        gap: Option<i64>,
+        keyed: bool,
+    },
 }
 
 impl Windows {
     pub fn sliding(size: i64, slide: i64, offset: i64) -> Result<Self> {
-        Self::Sliding { size, slide, offset }.checked()
+        Self::Sliding {
+            size,
+            slide,
+            offset,
+        }
+        .checked()
     }
 
     pub fn cumulating(size: i64, step: i64, offset: i64) -> Result<Self> {
@@ -33,7 +49,10 @@ impl Windows {
 
     pub fn session(gap: i64) -> Result<Self> {
         match gap > 0 {
-            true => Ok(Self::Session { gap: Some(gap), keyed: false }),
+            true => Ok(Self::Session {
+                gap: Some(gap),
+                keyed: false,
+            }),
             false => Err(PlanError::invalid("a session's gap must be positive.")),
         }
     }
@@ -44,12 +63,20 @@ impl Windows {
 
     pub fn for_operators(self) -> Result<rillway_operators::Windows> {
         let windows = match self {
-            Self::Sliding { size, slide, offset } => rillway_operators::Windows::sliding(size, slide, offset),
-            Self::Cumulating { size, step, offset } => rillway_operators::Windows::cumulating(size, step, offset),
-            Self::Session { .. } => Err("a stream can only aggregate its sessions. Put session_window(time, gap) in \
+            Self::Sliding {
+                size,
+                slide,
+                offset,
+            } => rillway_operators::Windows::sliding(size, slide, offset),
+            Self::Cumulating { size, step, offset } => {
+                rillway_operators::Windows::cumulating(size, step, offset)
+            }
+            Self::Session { .. } => Err(
+                "a stream can only aggregate its sessions. Put session_window(time, gap) in \
                  GROUP BY, or group SESSION(…) by window_start, window_end and its PARTITION BY \
                  keys, with any WHERE inside its input."
-                .to_owned()),
+                    .to_owned(),
+            ),
         };
         windows.map_err(PlanError::invalid)
     }

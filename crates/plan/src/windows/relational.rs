@@ -6,7 +6,9 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, ListArray, StructArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
-use datafusion::common::{Column, NullHandling, Result, UnnestOptions, exec_datafusion_err, internal_err};
+use datafusion::common::{
+    Column, NullHandling, Result, UnnestOptions, exec_datafusion_err, internal_err,
+};
 use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, PartitionEvaluator,
@@ -18,10 +20,19 @@ use rillway_operators::window_type;
 use super::{Windows, gap_micros};
 
 /// Adds the column `name`, with a row for each window of each row. `keys` part the sessions.
-pub(super) fn assign(input: LogicalPlan, windows: Windows, args: &[Expr], keys: Vec<Expr>, name: &str) -> Result<LogicalPlan> {
+pub(super) fn assign(
+    input: LogicalPlan,
+    windows: Windows,
+    args: &[Expr],
+    keys: Vec<Expr>,
+    name: &str,
+) -> Result<LogicalPlan> {
     let time = args[0].clone();
     let Windows::Session { gap, .. } = windows else {
-        let lists = ScalarUDF::from(WindowList { windows, signature: Signature::any(1, Volatility::Immutable) });
+        let lists = ScalarUDF::from(WindowList {
+            windows,
+            signature: Signature::any(1, Volatility::Immutable),
+        });
         let columns = input.schema().columns().into_iter().map(Expr::Column);
         let options = UnnestOptions::new().with_null_handling(NullHandling::Drop);
         return LogicalPlanBuilder::from(input)
@@ -42,18 +53,30 @@ pub(super) fn assign(input: LogicalPlan, windows: Windows, args: &[Expr], keys: 
 }
 
 fn micros(times: &ArrayRef) -> Result<Int64Array> {
-    Ok(cast(times, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
+    Ok(cast(times, &DataType::Int64)?
+        .as_primitive::<Int64Type>()
+        .clone())
 }
 
 fn structs(bounds: Vec<(i128, i128)>, time: &DataType) -> Result<ArrayRef> {
-    let DataType::Struct(fields) = window_type(time) else { return internal_err!("a window is a struct") };
+    let DataType::Struct(fields) = window_type(time) else {
+        return internal_err!("a window is a struct");
+    };
     let (starts, ends): (Vec<_>, Vec<_>) = bounds.into_iter().unzip();
     let column = |bounds: Vec<i128>| -> Result<ArrayRef> {
-        let bounds = bounds.into_iter().map(i64::try_from).collect::<Result<Vec<_>, _>>();
-        let bounds = bounds.map_err(|_| exec_datafusion_err!("a window reaches beyond the range of TIMESTAMP."))?;
+        let bounds = bounds
+            .into_iter()
+            .map(i64::try_from)
+            .collect::<Result<Vec<_>, _>>();
+        let bounds = bounds
+            .map_err(|_| exec_datafusion_err!("a window reaches beyond the range of TIMESTAMP."))?;
         Ok(cast(&Int64Array::from(bounds), time)?)
     };
-    Ok(Arc::new(StructArray::try_new(fields, vec![column(starts)?, column(ends)?], None)?))
+    Ok(Arc::new(StructArray::try_new(
+        fields,
+        vec![column(starts)?, column(ends)?],
+        None,
+    )?))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -64,17 +87,28 @@ struct WindowList {
 
 impl WindowList {
     fn add_windows(&self, time: i128, bounds: &mut Vec<(i128, i128)>) {
-        let floor = |unit: i64, offset: i64| time - (time - i128::from(offset)).rem_euclid(unit.into());
-        let stride = |from: i128, by: i64| std::iter::successors(Some(from), move |at| Some(at + i128::from(by)));
+        let floor =
+            |unit: i64, offset: i64| time - (time - i128::from(offset)).rem_euclid(unit.into());
+        let stride = |from: i128, by: i64| {
+            std::iter::successors(Some(from), move |at| Some(at + i128::from(by)))
+        };
         match self.windows {
-            Windows::Sliding { size, slide, offset } => {
-                let windows = stride(floor(slide, offset), -slide).map(|start| (start, start + i128::from(size)));
+            Windows::Sliding {
+                size,
+                slide,
+                offset,
+            } => {
+                let windows = stride(floor(slide, offset), -slide)
+                    .map(|start| (start, start + i128::from(size)));
                 bounds.extend(windows.take_while(|&(_, end)| end > time));
             }
             Windows::Cumulating { size, step, offset } => {
                 let start = floor(size, offset);
                 let ends = stride(floor(step, offset) + i128::from(step), step);
-                bounds.extend(ends.take_while(|&end| end <= start + i128::from(size)).map(|end| (start, end)));
+                bounds.extend(
+                    ends.take_while(|&end| end <= start + i128::from(size))
+                        .map(|end| (start, end)),
+                );
             }
             Windows::Session { .. } => {}
         }
@@ -126,10 +160,17 @@ impl WindowUDFImpl for Sessions {
     }
 
     fn field(&self, args: WindowUDFFieldArgs) -> Result<FieldRef> {
-        Ok(Arc::new(Field::new(args.name(), window_type(args.input_fields()[0].data_type()), true)))
+        Ok(Arc::new(Field::new(
+            args.name(),
+            window_type(args.input_fields()[0].data_type()),
+            true,
+        )))
     }
 
-    fn partition_evaluator(&self, _: PartitionEvaluatorArgs) -> Result<Box<dyn PartitionEvaluator>> {
+    fn partition_evaluator(
+        &self,
+        _: PartitionEvaluatorArgs,
+    ) -> Result<Box<dyn PartitionEvaluator>> {
         Ok(Box::new(Self(self.0.clone())))
     }
 }
