@@ -1,0 +1,221 @@
+//! Aggregates that need every value: collections, percentiles and the mode.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use arrow::array::{Array, ArrayRef, AsArray, new_empty_array};
+use arrow::compute::{partition, sort};
+use arrow::datatypes::Float64Type;
+use datafusion::common::utils::SingleRowListArrayBuilder;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::Accumulator;
+
+use super::Plan;
+use crate::error::failure;
+use crate::scalar::lists::{gather, presence};
+
+pub type Finish = fn(&Gathered) -> Result<ScalarValue>;
+
+/// The values that are not NULL, in the order of their arrival.
+pub struct Gathered {
+    pub(super) plan: Plan,
+    values: Vec<ScalarValue>,
+    /// The same values, where they must be distinct.
+    seen: Option<HashSet<ScalarValue>>,
+    bytes: usize,
+    /// The constant second argument, such as a fraction.
+    parameter: ScalarValue,
+    finish: Finish,
+}
+
+impl Gathered {
+    pub(super) fn new(plan: Plan, distinct: bool, finish: Finish) -> Result<Gathered> {
+        let parameter = plan
+            .takes
+            .get(1)
+            .map_or(Ok(ScalarValue::Boolean(None)), ScalarValue::try_from)?;
+        Ok(Gathered {
+            plan,
+            values: Vec::new(),
+            seen: distinct.then(HashSet::new),
+            bytes: 0,
+            parameter,
+            finish,
+        })
+    }
+
+    pub fn array(&self) -> Result<ArrayRef> {
+        match self.values.is_empty() {
+            true => Ok(new_empty_array(&self.plan.takes[0])),
+            false => ScalarValue::iter_to_array(self.values.iter().cloned()),
+        }
+    }
+
+    fn add(&mut self, values: &ArrayRef) -> Result<()> {
+        let present = presence(values);
+        for row in (0..values.len()).filter(|&row| present(row)) {
+            let value = ScalarValue::try_from_array(values, row)?.compacted();
+            if self
+                .seen
+                .as_mut()
+                .is_none_or(|seen| seen.insert(value.clone()))
+            {
+                self.bytes += value.size();
+                self.values.push(value);
+            }
+        }
+        Ok(())
+    }
+
+    fn note_parameter(&mut self, parameters: Option<&ArrayRef>) -> Result<()> {
+        if let Some(parameters) = parameters.filter(|_| self.parameter.is_null())
+            && let Some(row) = (0..parameters.len()).find(|&row| parameters.is_valid(row))
+        {
+            self.parameter = ScalarValue::try_from_array(parameters, row)?.compacted();
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Gathered {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.values.fmt(out)
+    }
+}
+
+impl Accumulator for Gathered {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.note_parameter(values.get(1))?;
+        self.add(&values[0])
+    }
+
+    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        for row in 0..values[0].len() {
+            let value = ScalarValue::try_from_array(&values[0], row)?;
+            if let Some(at) = self.values.iter().position(|held| *held == value) {
+                self.bytes -= self.values.remove(at).size();
+            }
+        }
+        Ok(())
+    }
+
+    fn supports_retract_batch(&self) -> bool {
+        self.seen.is_none()
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        self.note_parameter(states.get(1))?;
+        states[0]
+            .as_list::<i32>()
+            .iter()
+            .flatten()
+            .try_for_each(|values| self.add(&values))
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        Ok(vec![list(self)?, self.parameter.clone()])
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        (self.finish)(self)
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>() + self.bytes * if self.seen.is_some() { 2 } else { 1 }
+    }
+}
+
+pub fn list(gathered: &Gathered) -> Result<ScalarValue> {
+    Ok(SingleRowListArrayBuilder::new(gathered.array()?).build_list_scalar())
+}
+
+pub fn joined(gathered: &Gathered) -> Result<ScalarValue> {
+    let parts: Vec<_> = gathered
+        .values
+        .iter()
+        .filter_map(|value| value.try_as_str()?)
+        .collect();
+    let separator = gathered
+        .parameter
+        .try_as_str()
+        .flatten()
+        .unwrap_or_default();
+    Ok(ScalarValue::Utf8(
+        (!parts.is_empty()).then(|| parts.join(separator)),
+    ))
+}
+
+pub fn mode(gathered: &Gathered) -> Result<ScalarValue> {
+    let sorted = sort(&gathered.array()?, None)?;
+    match partition(std::slice::from_ref(&sorted))?
+        .ranges()
+        .into_iter()
+        .rev()
+        .max_by_key(|run| run.len())
+    {
+        Some(run) => ScalarValue::try_from_array(&sorted, run.start),
+        None => ScalarValue::try_from(&gathered.plan.returns),
+    }
+}
+
+pub fn interpolated(gathered: &Gathered) -> Result<ScalarValue> {
+    percentiles(gathered, |sorted, fractions| {
+        let sorted = sorted.as_primitive::<Float64Type>().values();
+        let at = |fraction: &f64| {
+            let place = fraction * (sorted.len() - 1) as f64;
+            let (lower, upper) = (
+                sorted[place.floor() as usize],
+                sorted[place.ceil() as usize],
+            );
+            ScalarValue::from(if lower == upper {
+                lower
+            } else {
+                (place.ceil() - place) * lower + place.fract() * upper
+            })
+        };
+        ScalarValue::iter_to_array(fractions.iter().map(at))
+    })
+}
+
+pub fn ranked(gathered: &Gathered) -> Result<ScalarValue> {
+    percentiles(gathered, |sorted, fractions| {
+        gather(
+            sorted,
+            fractions.iter().map(|fraction| {
+                Some(((fraction * sorted.len() as f64).ceil() as usize).max(1) - 1)
+            }),
+        )
+    })
+}
+
+fn percentiles(
+    gathered: &Gathered,
+    at_fractions: fn(&ArrayRef, &[f64]) -> Result<ArrayRef>,
+) -> Result<ScalarValue> {
+    let fractions = match &gathered.parameter {
+        _ if gathered.plan.takes.len() == 1 => vec![0.5],
+        ScalarValue::Float64(Some(fraction)) => vec![*fraction],
+        ScalarValue::List(list) if list.is_valid(0) => list
+            .value(0)
+            .as_primitive::<Float64Type>()
+            .values()
+            .to_vec(),
+        _ => Vec::new(),
+    };
+    if let Some(wrong) = fractions
+        .iter()
+        .find(|fraction| !(0.0..=1.0).contains(*fraction))
+    {
+        return Err(failure!(
+            "a percentile needs a fraction from 0 to 1, but has {wrong}"
+        ));
+    }
+    if gathered.values.is_empty() || fractions.is_empty() {
+        return ScalarValue::try_from(&gathered.plan.returns);
+    }
+    let results = at_fractions(&sort(&gathered.array()?, None)?, &fractions)?;
+    match gathered.parameter {
+        ScalarValue::List(_) => Ok(SingleRowListArrayBuilder::new(results).build_list_scalar()),
+        _ => ScalarValue::try_from_array(&results, 0),
+    }
+}

@@ -1,0 +1,81 @@
+//! Numbers laid out as text, and the parts of URLs.
+
+use std::fmt::Write;
+
+use datafusion_spark::function::{string as spark, url};
+
+use crate::scalar::prelude::*;
+
+pub const FUNCTIONS: &[Function] = &[
+    function(
+        "format_string|printf(format[, value, ...])",
+        "Java's `String.format`.",
+        |c| {
+            c.coerce(0, &STRING)?
+                .library(spark::format_string(), STRING)
+        },
+    ),
+    function(
+        "format_number(number, places)",
+        "With commas between thousands, as in `12,345.68`.",
+        |c| {
+            let c = c.coerce(1, &INT)?;
+            let exact = as_decimal(&c.types[0]).is_some()
+                && c.constant(1).is_some_and(|places| places >= 0.into());
+            let number = if exact {
+                c.other("bround", c.args.clone())?
+            } else {
+                c.clone().coerce(0, &DOUBLE)?.arg(0)
+            };
+            let c = c.on(vec![number, c.arg(1)])?;
+            if exact { c.cast(0, &STRING)? } else { c }.returning(STRING, format_number)
+        },
+    ),
+    function(
+        "parse_url(url, part[, key])",
+        "`HOST`, `PATH`, `QUERY`, `REF`, `PROTOCOL`, `FILE`, `AUTHORITY` or `USERINFO`; or one key of the query.",
+        |c| c.taking(&[STRING])?.library(url::parse_url(), STRING),
+    ),
+    function(
+        "try_parse_url(url, part[, key])",
+        "The same, or NULL for a malformed URL.",
+        |c| c.taking(&[STRING])?.library(url::try_parse_url(), STRING),
+    ),
+    function("url_encode(str)", "In form encoding.", |c| {
+        c.taking(&[STRING])?.library(url::url_encode(), STRING)
+    }),
+    function("url_decode(str)", "Out of form encoding.", |c| {
+        c.taking(&[STRING])?.library(url::url_decode(), STRING)
+    }),
+    function(
+        "try_url_decode(str)",
+        "The same, or NULL for malformed text.",
+        |c| c.taking(&[STRING])?.library(url::try_url_decode(), STRING),
+    ),
+];
+
+/// The number is a DOUBLE, or the text of an exact one that is already rounded.
+fn format_number(a: &mut Args) -> Result<ArrayRef> {
+    const MOST_PLACES: usize = 340;
+    let exact = (*a.column(0).0.data_type() == STRING).then(|| a.text(0));
+    let doubles = exact.is_none().then(|| a.values::<f64>(0));
+    let (places, mut plain) = (a.values::<i32>(1), String::new());
+    a.texts(|row, out| {
+        let Ok(places) = usize::try_from(places[row]).map(|places| places.min(MOST_PLACES)) else {
+            return Ok(false);
+        };
+        plain.clear();
+        plain.extend(exact.as_ref().map(|exact| &exact[row]));
+        if let Some(doubles) = &doubles {
+            let _ = write!(plain, "{:.places$}", doubles[row]);
+        }
+        let (whole, fraction) = plain.split_once('.').unwrap_or((&plain, ""));
+        for (at, digit) in whole.char_indices() {
+            out.push(digit);
+            if digit.is_ascii_digit() && (whole.len() - at) % 3 == 1 && at + 1 < whole.len() {
+                out.push(',');
+            }
+        }
+        Ok(places == 0 || write!(out, ".{fraction:0<places$}").is_ok())
+    })
+}
