@@ -110,6 +110,7 @@ def relation(random: Random, depth: int) -> str:
     kind = random.choice(["INNER", "LEFT", "RIGHT", "FULL"])
     negation = random.choice(["", "NOT "])
     rank = random.choice(["row_number", "row_number", "rank", "dense_rank"])
+    running = random.choice(["sum(v)", "max(v)"])
     partition = random.choice(["PARTITION BY k ", "PARTITION BY k ", ""])
     # Rows that tie on every column are interchangeable, so the result is still determined.
     order = f"ORDER BY v {random.choice(['ASC', 'DESC', 'DESC NULLS FIRST'])}, id, k"
@@ -123,7 +124,10 @@ def relation(random: Random, depth: int) -> str:
         f"SELECT l.id, coalesce(l.k, r.k) AS k, r.v FROM {left} l {kind} JOIN {right} r ON {on}",
         f"SELECT l.* FROM {left} l LEFT {random.choice(['SEMI', 'ANTI'])} JOIN {right} r ON {on}",
         f"SELECT * FROM {left} l WHERE {negation}EXISTS (SELECT 1 FROM {right} r WHERE l.k = r.k)",
-        f"SELECT * FROM {left} l WHERE v IN (SELECT v FROM {right} r)",
+        f"SELECT * FROM {left} l WHERE v {negation}IN (SELECT v FROM {right} r)",
+        f"SELECT * FROM {left} l {random.choice(['INTERSECT', 'EXCEPT'])} SELECT * FROM {right} r",
+        f"SELECT * FROM {left} l {order} LIMIT 3{sometimes(random, ' OFFSET 2')}",
+        f"SELECT id, k, {running} OVER ({partition}{order}) AS v FROM {left} l",
         f"SELECT * FROM {left} l WHERE v >= (SELECT avg(v) FROM {right} r)",
         f"SELECT {random.choice(['id', 'CAST(place AS BIGINT)'])} AS id, k, v FROM "
         f"(SELECT *, {rank}() OVER ({partition}{order}) AS place FROM {left} l) ranked "
@@ -260,7 +264,8 @@ def deduplication(random: Random) -> Query:
         "SELECT id, k, v FROM (SELECT *, row_number() OVER "
         f"(PARTITION BY k, v ORDER BY ts {direction}) AS place FROM {{a}}) ranked WHERE place = 1"
     )
-    # Whether a row behind the watermark still counts is the planner's choice here.
+    if direction == "ASC" and random.random() < 0.6:
+        return Query(sql, ("APPEND",), late_behind_watermark, needs_distinct_times=True)
     return Query(sql, ("",), late_beyond(10**6), needs_distinct_times=True)
 
 

@@ -1,5 +1,6 @@
 """Polling, for what FLUSH cannot wait for."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -7,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # Only a failing test ever waits this long, so it is sized for a slow, busy machine.
-PATIENCE_SECONDS = 90.0
+PATIENCE_SECONDS = float(os.environ.get("RILLWAY_TEST_PATIENCE", 90))
 
 
 def wait_for(read: Callable[[], T], accept: Callable[[T], object] = bool) -> T:
