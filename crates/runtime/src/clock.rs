@@ -86,6 +86,8 @@ pub(crate) struct SavedClock {
 /// The partition or table that the watermark waits for.
 #[derive(Clone, Debug)]
 pub struct Holder {
+    /// The query's, committed or not.
+    pub watermark: i64,
     pub scan: usize,
     /// `None` when the whole table is at its end.
     pub partition: Option<Arc<str>>,
@@ -296,6 +298,7 @@ impl Clocks {
         let (_, clock) = readings.min_by_key(|(reading, _)| *reading)?;
         let slowest = clock.slowest(&partitions[clock.spec.scan]);
         Some(Holder {
+            watermark: self.watermark,
             scan: clock.spec.scan,
             partition: slowest.map(|partition| partition.name.clone()),
             greatest: slowest.map_or(clock.greatest, |partition| clock.time_of(partition)),

@@ -41,6 +41,15 @@ impl From<ConnectorError> for Failure {
     }
 }
 
+impl From<StateError> for Failure {
+    fn from(error: StateError) -> Self {
+        match error {
+            StateError::DiskFull(_) => Self::Outage(error.to_string()),
+            _ => Self::Fatal(error.to_string()),
+        }
+    }
+}
+
 macro_rules! fatal_from {
     ($($error:ty),*) => {$(
         impl From<$error> for Failure {
@@ -55,7 +64,6 @@ fatal_from!(
     ArrowError,
     BackingError,
     OperatorError,
-    StateError,
     postcard::Error,
     std::io::Error
 );

@@ -95,11 +95,14 @@ pub(crate) fn stream_inputs(
         })?;
         Ok((entry.input(options)?, entry.identity(options)))
     };
-    let scans = plan.nodes.iter().filter_map(|node| match node {
+    scans(plan).map(input).collect()
+}
+
+pub(crate) fn scans(plan: &StreamPlan) -> impl Iterator<Item = &Scan> {
+    plan.nodes.iter().filter_map(|node| match node {
         Node::Scan(scan) => Some(scan),
         _ => None,
-    });
-    scans.map(input).collect()
+    })
 }
 
 impl Binder<'_> {

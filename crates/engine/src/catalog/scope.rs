@@ -16,7 +16,7 @@ use crate::{Error, Result, Shared, queries_table};
 pub(crate) struct Scope<'a> {
     pub shared: &'a Shared,
     pub catalog: &'a Catalog,
-    timezone: Tz,
+    pub timezone: Tz,
     pub left_out: LeftOut,
     /// The error of a stored object that the statement named, and that does not bind.
     broken: Mutex<Option<Error>>,

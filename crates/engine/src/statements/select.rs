@@ -1,17 +1,22 @@
 //! `SELECT`, bounded or as a stream to the client.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
+use futures::future::OptionFuture;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
+use rillway_functions::Tz;
 use rillway_plan::{BoundedPlan, StreamOptions, StreamPlan};
 use rillway_runtime::{
     Checkpoint, Destination, Failure, Job, Phase, Running, Status, client_schema,
 };
-use rillway_sql::{Emit, EmitMode, ast};
+use rillway_sql::{Emit, EmitMode, Trigger, ast};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
+use tokio::time::{Instant, sleep_until};
 
+use super::why::obstacles;
 use crate::catalog::{Scope, stream_inputs};
 use crate::{
     Error, ErrorKind, Event, MAX_OPEN_STREAMS, Response, Result, Session, Shared, shutting_down,
@@ -19,6 +24,7 @@ use crate::{
 
 /// How far a stream may run ahead of its client.
 const QUEUED_EVENTS: usize = 8;
+const SILENCE: Duration = Duration::from_secs(4);
 
 pub(crate) fn schema(scope: &Scope, query: &ast::Query, emit: Option<Emit>) -> Result<SchemaRef> {
     match emit {
@@ -105,6 +111,10 @@ pub(crate) fn stream(scope: &Scope, query: &ast::Query, emit: Emit) -> Result<Re
         events,
         status,
         retrying: false,
+        plan: plan.clone(),
+        trigger: emit.trigger,
+        timezone: scope.timezone,
+        explain_at: Some(Instant::now() + SILENCE),
         _running: running,
     };
     let events = stream::try_unfold(watched, async |mut watched| {
@@ -117,6 +127,11 @@ struct Watched {
     events: mpsc::Receiver<Event>,
     status: watch::Receiver<Status>,
     retrying: bool,
+    plan: Arc<StreamPlan>,
+    trigger: Trigger,
+    timezone: Tz,
+    /// When to say why no row has come, until one has.
+    explain_at: Option<Instant>,
     _running: Running,
 }
 
@@ -129,7 +144,16 @@ impl Watched {
             let turned = async { Some(self.status.wait_for(turns).await.ok()?.phase.clone()) };
             tokio::select! {
                 biased;
-                event = self.events.recv() => return event.map_or_else(|| self.ending(), |event| Ok(Some(event))),
+                event = self.events.recv() => {
+                    self.explain_at.take_if(|_| matches!(event, Some(Event::Rows(_))));
+                    return event.map_or_else(|| self.ending(), |event| Ok(Some(event)));
+                }
+                Some(()) = OptionFuture::from(self.explain_at.map(sleep_until)) => {
+                    self.explain_at = None;
+                    let status = self.status.borrow();
+                    let why = obstacles(&self.plan, self.trigger, &status, self.timezone).join(" ");
+                    return Ok(Some(Event::Notice(format!("No rows yet. {why}"))));
+                }
                 Some(phase) = turned => {
                     self.retrying = !was_retrying;
                     if let Phase::Retrying(cause) = phase {

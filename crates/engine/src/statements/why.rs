@@ -3,10 +3,11 @@
 use chrono::DateTime;
 use rillway_functions::Tz;
 use rillway_operators::NO_WATERMARK;
-use rillway_plan::Node;
+use rillway_plan::{Node, StreamPlan};
 use rillway_runtime::{Holder, Job, Phase, Status};
 use rillway_sql::Trigger;
 
+use crate::catalog::scans;
 use crate::runs::trouble;
 use crate::{Response, Result, Shared};
 
@@ -27,24 +28,26 @@ pub(crate) fn why(shared: &Shared, name: &str, timezone: Tz) -> Result<Response>
             Phase::Finished => "It has finished. Repeat its CREATE to take what is new.".to_owned(),
         });
         if let (Phase::Running, Some(query)) = (&status.phase, object.query()) {
-            sentences.extend(
-                obstacles(&query.job, &status, timezone)
-                    .into_iter()
-                    .flatten(),
-            );
+            let Job { plan, trigger, .. } = &query.job;
+            sentences.extend(obstacles(plan, *trigger, &status, timezone));
         }
     }
     Response::lines("why", &sentences.join("\n"))
 }
 
-fn obstacles(job: &Job, status: &Status, timezone: Tz) -> [Option<String>; 6] {
-    let (name, late) = (&job.name, status.counters.rows_late);
-    [
-        status.held_back.then(|| {
-            format!("It reads no more until its batches are acknowledged with ACK {name}.")
-        }),
-        matches!(job.trigger, Trigger::Every(_))
-            .then(|| format!("It reads only at TRIGGER {}.", job.trigger)),
+pub(super) fn obstacles(
+    plan: &StreamPlan,
+    trigger: Trigger,
+    status: &Status,
+    timezone: Tz,
+) -> Vec<String> {
+    let late = status.counters.rows_late;
+    let sentences = [
+        status
+            .held_back
+            .then(|| "It reads no more until its batches get an ACK.".to_owned()),
+        matches!(trigger, Trigger::Every(_))
+            .then(|| format!("It reads only at TRIGGER {trigger}.")),
         status
             .lag
             .filter(|&lag| lag > 0)
@@ -52,34 +55,32 @@ fn obstacles(job: &Job, status: &Status, timezone: Tz) -> [Option<String>; 6] {
         status
             .holder
             .as_ref()
-            .map(|holder| watermark(job, status.watermark, holder, timezone)),
-        first_silent_node(job, status),
+            .and_then(|holder| watermark(plan, holder, timezone)),
+        first_silent_node(plan, status),
         (late > 0).then(|| format!("{late} rows came late, and are in rillway.late_rows.")),
-    ]
+    ];
+    sentences.into_iter().flatten().collect()
 }
 
-fn watermark(job: &Job, watermark: i64, holder: &Holder, timezone: Tz) -> String {
+fn watermark(plan: &StreamPlan, holder: &Holder, timezone: Tz) -> Option<String> {
     let time = |micros| {
         let time = DateTime::from_timestamp_micros(micros).filter(|_| micros != NO_WATERMARK)?;
         Some(time.with_timezone(&timezone).naive_local().to_string())
     };
-    let table = format!("table \"{}\"", job.inputs[holder.scan].table);
+    let table = format!("table \"{}\"", scans(plan).nth(holder.scan)?.table);
     let source = holder.partition.as_deref().unwrap_or(&table);
-    let state = time(watermark).map_or("There is no watermark yet".into(), |t| {
+    let state = time(holder.watermark).map_or("There is no watermark yet".into(), |t| {
         format!("The watermark is {t}")
     });
     let latest = time(holder.greatest).map_or("has given no event time".into(), |t| {
         format!("has reached {t}")
     });
-    format!(
-        "{state}. It waits for {source}, which {latest}. A window closes once the watermark reaches its end."
-    )
+    Some(format!("{state}. It waits for {source}, which {latest}."))
 }
 
-fn first_silent_node(job: &Job, status: &Status) -> Option<String> {
+fn first_silent_node(plan: &StreamPlan, status: &Status) -> Option<String> {
     let given = |node: usize| status.node_rows.get(node).copied().unwrap_or(0);
-    let mut silent = job
-        .plan
+    let mut silent = plan
         .nodes
         .iter()
         .enumerate()
