@@ -14,7 +14,7 @@ use super::grouped::Grouped;
 use super::report::Reporter;
 use super::{Close, Emit, GROUP_SPACE, Plan};
 use crate::accumulate::Accumulators;
-use crate::window::micros;
+
 use crate::{BATCH_ROWS, Operator, Output, Placement, Result, Rows, Tick};
 
 /// The key of the one group of a global aggregate.
@@ -130,7 +130,7 @@ impl Groups {
                 },
             );
         } else if let Close::Key { key, .. } = plan.spec.close {
-            let ends = micros(&columns[key])?;
+            let ends = plan.times(&columns[key])?;
             ends.values()
                 .iter()
                 .enumerate()

@@ -19,11 +19,13 @@ mod tests;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::{Array, ArrayRef, Int64Array};
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::internal_datafusion_err;
 
 use crate::accumulate::{Accumulators, Members};
 use crate::evaluate::sql_text;
+use crate::window::{MAX_TIME, micros};
 use crate::{AggregateCall, Blueprint, Expr, Operator, Placement, Result, Routing, Windows};
 pub(crate) use policy::Lifetime;
 pub use policy::{Close, Emit};
@@ -120,6 +122,18 @@ impl Plan {
 
     fn windows(&self) -> Option<Windows> {
         self.spec.window.as_ref().map(|(_, windows)| *windows)
+    }
+
+    /// The times that windows are cut from or groups close by. A NULL key is a group that never
+    /// closes, unless only closed groups are emitted: then it stays NULL, to be set aside.
+    fn times(&self, column: &ArrayRef) -> Result<Int64Array> {
+        let times = micros(column)?;
+        if self.spec.window.is_some() || self.spec.emit == Emit::Append || times.null_count() == 0 {
+            return Ok(times);
+        }
+        Ok(Int64Array::from_iter_values(
+            times.iter().map(|time| time.unwrap_or(MAX_TIME)),
+        ))
     }
 
     fn summary(&self) -> String {

@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 
 use super::partial::Partial;
 use super::{Close, Plan};
-use crate::window::{Verdict, admit, micros};
+use crate::window::{Verdict, admit};
 use crate::{Expr, Operator, Output, Result, Rows, Tick, evaluate, make_batch};
 
 pub(super) struct Prepare {
@@ -62,7 +62,7 @@ impl Operator for Prepare {
         };
         let mut admitted = None;
         if let Some(index) = time_column {
-            let times = micros(&columns[index])?;
+            let times = self.plan.times(&columns[index])?;
             admitted = admit(&rows, &times, output, |_, time| self.judge(time, tick))?;
             if let Some(windows) = self.plan.windows() {
                 columns[index] = Arc::new(Int64Array::from(windows.panes(times.values())));

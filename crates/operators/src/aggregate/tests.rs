@@ -194,6 +194,7 @@ fn check_against_recomputation(seed: u64) {
     timing.apply(&mut spec, lag);
     let mut chain = Chain::new(spec.stages().unwrap(), random.random_range(1..4));
 
+    let keeps_null_time = matches!(timing, Timing::ByKey) && emit != Emit::Append;
     let mut groups = BTreeMap::<(String, i64), Vec<Event>>::new();
     if spec.is_global() && emit == Emit::Changes {
         groups.insert((String::new(), i64::MAX / 2), Vec::new());
@@ -211,7 +212,10 @@ fn check_against_recomputation(seed: u64) {
                 present.push(Event::random(random, step * 5));
                 present[present.len() - 1].clone()
             };
-            let windows = timing.windows(event.ts);
+            let mut windows = timing.windows(event.ts);
+            if keeps_null_time && event.ts.is_none() {
+                windows.push(("- ".into(), i64::MAX / 2));
+            }
             unplaceable.extend(windows.is_empty().then_some(origin));
             late.extend(
                 windows
@@ -285,7 +289,7 @@ fn check_against_recomputation(seed: u64) {
         chain.disturb(random);
     }
     assert!(
-        !closes || chain.stored_keys() == 0,
+        !closes || keeps_null_time || chain.stored_keys() == 0,
         "seed {seed} leaves state behind"
     );
 }

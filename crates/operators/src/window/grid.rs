@@ -10,7 +10,7 @@ pub const MAX_WINDOWS_PER_ROW: i64 = 100_000;
 
 /// With lengths up to this and times up to [`MAX_TIME`], no sum here overflows.
 const MAX_LENGTH: i64 = i64::MAX / 8;
-pub(super) const MAX_TIME: i64 = i64::MAX / 2;
+pub(crate) const MAX_TIME: i64 = i64::MAX / 2;
 
 /// Windows `[start, end)`, aligned to 1970 plus an offset. Their ends are `step` apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -14,6 +14,7 @@ use arrow::error::ArrowError;
 
 pub(crate) use admit::{Verdict, admit};
 pub use assign::AssignWindows;
+pub(crate) use grid::MAX_TIME;
 pub use grid::{MAX_WINDOWS_PER_ROW, Windows};
 
 /// The type of the `window` column for times of `time_type`.
