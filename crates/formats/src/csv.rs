@@ -135,6 +135,11 @@ fn push_cell(cell: &[u8], column: &mut Column) -> Option<()> {
 
 /// The names in a header line.
 pub fn header(line: &[u8], dialect: &Dialect) -> Result<Vec<String>, Malformed> {
+    if line.trim_ascii().contains(&b'\r') {
+        return Err(Malformed::record(
+            "lines end with a lone CR; convert them to LF or CRLF",
+        ));
+    }
     let mut cells = Cells::new(dialect);
     let names = cells.split(line)?;
     Ok(names
@@ -298,6 +303,7 @@ mod tests {
         );
         assert!(push("\"a,x,1,").is_err());
         assert_eq!(push(",,,"), Ok(()));
+        assert!(header(b"n,s\r1,a\r", &dialect).is_err());
 
         let batch = decoder.finish().unwrap().into();
         let encoder =

@@ -67,7 +67,9 @@ impl RecordDecoder {
         }
         match self {
             Self::Json(decoder) if permissive => decoder.push_permissive(record),
-            Self::Json(decoder) => decoder.push(record)?,
+            Self::Json(decoder) => decoder
+                .push(record)
+                .map_err(|fault| explain(fault, record))?,
             Self::Csv(decoder) => decoder.push(record, permissive)?,
             Self::Text(_, values) => match std::str::from_utf8(record) {
                 Ok(text) => values.append_value(text),
@@ -123,6 +125,15 @@ impl RecordEncoder {
         }
         true
     }
+}
+
+/// Says what to do about a JSON document where JSON Lines belong.
+#[cold]
+fn explain(mut fault: Malformed, record: &[u8]) -> Malformed {
+    if matches!(record.trim_ascii(), b"{" | [b'[', ..]) {
+        fault.cause += "; each record must be one object on one line, as `jq -c` writes them";
+    }
+    fault
 }
 
 fn not_one_string() -> ArrowError {

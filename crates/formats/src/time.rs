@@ -86,12 +86,19 @@ impl TimeParser {
     }
 
     fn parse_whole(&self, text: &[u8]) -> Option<i64> {
-        let text = std::str::from_utf8(text).ok()?;
+        let text = std::str::from_utf8(text)
+            .ok()
+            .filter(|text| has_month(text))?;
         match self.zone {
             Some(zone) => parse_timestamp(text, zone),
             None => parse_local_timestamp(text),
         }
     }
+}
+
+/// A cast takes a bare number for a year. In a record it is more likely a count of days or seconds.
+pub(crate) fn has_month(text: &str) -> bool {
+    text.bytes().skip(1).any(|byte| byte == b'-')
 }
 
 /// Splits `2026-01-31T10:00:07.5Z` into its minute, the microseconds past it, and its offset.
@@ -191,6 +198,7 @@ mod tests {
         }
         for text in [
             "",
+            "45356",
             "2023-02-29",
             "2024-01-01 24:00",
             "2024-01-01 10:00:61",

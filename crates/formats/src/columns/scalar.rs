@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rillway_text::{parse_date, parse_decimal};
 
 use super::{Column, DecodeOptions, ParseTime, Values};
-use crate::time::{EpochUnit, TimeParser};
+use crate::time::{EpochUnit, TimeParser, has_month};
 
 /// A token that is not `null`, an array or an object.
 #[derive(Clone, Copy)]
@@ -33,7 +33,9 @@ impl Integer {
             }
             (Self::Boolean, Token::Boolean(value)) => Some(value.into()),
             (Self::Date(Some(format)), Token::String(text)) => format(text),
-            (Self::Date(None), Token::String(text)) => parse_date(text).map(i64::from),
+            (Self::Date(None), Token::String(text)) if has_month(text) => {
+                parse_date(text).map(i64::from)
+            }
             (Self::Timestamp(timestamps), Token::String(text)) => timestamps.parse(text.as_bytes()),
             (Self::Timestamp(timestamps), Token::Number(text)) => timestamps.unit?.parse(text),
             _ => None,
@@ -118,10 +120,17 @@ pub fn push_token(token: Token, values: &mut Values) -> Option<()> {
 /// What a column takes, for an error.
 #[cold]
 pub fn expectation(column: &Column) -> String {
-    let has_unit = matches!(
-        &column.values,
-        Values::Integer { kind: Integer::Timestamp(timestamps), .. } if timestamps.unit.is_some()
-    );
+    let (has_pattern, has_unit) = match &column.values {
+        Values::Integer {
+            kind: Integer::Timestamp(timestamps),
+            ..
+        } => (timestamps.format.is_some(), timestamps.unit.is_some()),
+        Values::Integer {
+            kind: Integer::Date(format),
+            ..
+        } => (format.is_some(), false),
+        _ => (false, false),
+    };
     match column.data_type {
         DataType::Boolean => "true or false",
         DataType::Int8 => "a TINYINT",
@@ -130,10 +139,11 @@ pub fn expectation(column: &Column) -> String {
         DataType::Int64 => "a BIGINT",
         DataType::Float32 | DataType::Float64 => "a number",
         DataType::Decimal128(precision, scale) => return format!("a DECIMAL({precision},{scale})"),
-        DataType::Date32 => "a date such as \"2026-01-31\"",
+        DataType::Date32 | DataType::Timestamp(..) if has_pattern => "text in the declared pattern",
+        DataType::Date32 => "a date such as \"2026-01-31\" (for other forms, set the option dateFormat)",
         DataType::Timestamp(..) if has_unit => "a timestamp, as text or as a number in the declared unit",
         DataType::Timestamp(..) => {
-            "a timestamp such as \"2026-01-31T10:00:00Z\" (for numbers, set the option timestampUnit)"
+            "a timestamp such as \"2026-01-31T10:00:00Z\" (for other forms, set the option timestampFormat or timestampUnit)"
         }
         DataType::Binary => "Base64 text",
         DataType::List(_) => "an array",

@@ -8,7 +8,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::encoder::{KafkaEncoder, Outgoing};
 use super::progress;
-use crate::kafka::client::{Context, OUTAGE};
+use crate::kafka::client::{Context, OUTAGE, REQUEST_TIMEOUT};
 use crate::kafka::cluster::{Cluster, TopicPartition, UNCOMMITTED};
 use crate::kafka::{KafkaTable, native};
 use crate::{ConnectorError, Encoder, Marker, Payload, Result, Sink, SinkRequest};
@@ -24,19 +24,20 @@ pub struct KafkaSink {
     /// Where its markers go, once it has recovered.
     progress: Option<TopicPartition>,
     commit_started: Instant,
+    is_connected: bool,
 }
 
 impl KafkaSink {
     pub fn open(table: Arc<KafkaTable>, request: SinkRequest) -> Result<Self> {
         super::target(&table)?;
         let writer = request.writer.filter(|_| table.write.is_exactly_once);
-        let defaults = [
+        let mut defaults = vec![
             // Puts a key where the Java client does.
             ("partitioner", "murmur2_random"),
             ("queue.buffering.max.kbytes", "32768"),
             ("topic.metadata.propagation.max.ms", "5000"),
         ];
-        let mut defaults = defaults.to_vec();
+
         if table.client.get("acks").is_none() {
             defaults.push(("enable.idempotence", "true"));
         }
@@ -54,7 +55,25 @@ impl KafkaSink {
             writer,
             progress: None,
             commit_started: Instant::now(),
+            is_connected: false,
         })
+    }
+
+    /// An idempotent producer asks for its id when metadata comes from a broker that it knows, or
+    /// else after half a second. The first answer here makes the brokers known.
+    fn connect(&self) -> Result<()> {
+        for _ in 0..2 {
+            let metadata = self
+                .producer
+                .client()
+                .fetch_metadata(self.table.write.topic.as_deref(), REQUEST_TIMEOUT);
+            if let Err(error) = metadata {
+                (0..self.producer.in_flight_count())
+                    .for_each(|_| self.producer.poll(Duration::ZERO));
+                return Err(self.failure(&error, None));
+            }
+        }
+        Ok(())
     }
 
     fn write(&self, payloads: Vec<Payload>, marker: Marker) -> Result<()> {
@@ -188,6 +207,10 @@ impl Sink for KafkaSink {
     }
 
     fn commit(&mut self, payloads: Vec<Payload>, marker: Marker) -> Result<()> {
+        if self.writer.is_none() && !self.is_connected {
+            self.connect()?;
+            self.is_connected = true;
+        }
         self.commit_started = Instant::now();
         let outcome = self.write(payloads, marker);
         if self.writer.is_some() && matches!(outcome, Err(ConnectorError::Fatal(_))) {
