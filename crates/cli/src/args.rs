@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
 use clap::{Parser, Subcommand};
 use rillway_engine::{Config, default_memory};
 
@@ -121,26 +122,14 @@ impl Resources {
     }
 }
 
-/// `KB`, `MB` and so on are decimal. `K` and `KiB` and their kin are binary.
-fn parse_size(text: &str) -> Result<usize, String> {
-    let form = || "write a number and a unit, such as 512MiB or 4GiB".to_owned();
-    let lower = text.to_lowercase();
-    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).ok_or_else(form)?);
-    let power = unit
-        .chars()
-        .next()
-        .and_then(|prefix| "kmgt".find(prefix))
-        .ok_or_else(form)?;
-    let base: f64 = match &unit[1..] {
-        "" | "i" | "ib" => 1024.0,
-        "b" => 1000.0,
-        _ => return Err(form()),
-    };
-    let bytes = number.trim().parse::<f64>().map_err(|_| form())? * base.powi(power as i32 + 1);
-    match bytes >= 1e6 && bytes < 1e18 {
-        true => Ok(bytes as usize),
-        false => Err("it must be at least 1MB, and a size that a machine can have".into()),
-    }
+/// A bare number is bytes, so the least size also catches a forgotten unit.
+fn parse_size(text: &str) -> Result<usize, &'static str> {
+    let size = text
+        .parse::<ByteSize>()
+        .ok()
+        .filter(|size| *size >= ByteSize::mb(1));
+    size.and_then(|size| size.as_u64().try_into().ok())
+        .ok_or("write a size of at least 1MB, such as 512MiB or 4GiB")
 }
 
 #[cfg(test)]
@@ -150,7 +139,7 @@ mod tests {
     #[test]
     fn sizes_need_a_unit() {
         assert_eq!(parse_size("4GiB"), Ok(4 << 30));
-        assert_eq!(parse_size("1.5 g"), Ok(3 << 29));
+        assert_eq!(parse_size("1.5 gib"), Ok(3 << 29));
         assert_eq!(parse_size("500MB"), Ok(500_000_000));
         for wrong in ["4", "GiB", "-1GiB", "0M", "4GiBs", "4é"] {
             assert!(parse_size(wrong).is_err(), "{wrong}");

@@ -89,6 +89,14 @@ impl Dialect for RillwayDialect {
                 }))
             }
             Token::Word(word) if word.keyword == Keyword::INTERVAL => Some(interval(parser)),
+            // sqlparser tries `position(a IN b)` first, which doubles the time at each nested call.
+            Token::Word(word) if word.keyword == Keyword::POSITION && has_two_arguments(parser) => {
+                Some(
+                    parser
+                        .parse_object_name(false)
+                        .and_then(|name| parser.parse_function(name)),
+                )
+            }
             _ => None,
         }
     }
@@ -114,6 +122,18 @@ fn starts_own_clause(parser: &Parser) -> bool {
     is_any_word(&parser.get_current_token().token, &["EMIT", "TRIGGER"])
         && matches!(parser.peek_token_ref().token, Token::Word(_))
         && !parser.peek_keyword(Keyword::FROM)
+}
+
+/// Whether the next word is followed by parentheses with a comma directly inside them.
+fn has_two_arguments(parser: &Parser) -> bool {
+    let mut depth = 0;
+    (parser.index() + 1..)
+        .map(|index| &parser.token_at(index).token)
+        .map_while(|token| {
+            depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
+            (depth > 0 && *token != Token::EOF).then_some((depth, token))
+        })
+        .any(|found| found == (1, &Token::Comma))
 }
 
 /// A number with a type suffix. It takes its sign, since `-128Y` fits and `128Y` does not.

@@ -49,7 +49,12 @@ pub fn redact(sql: &str) -> String {
             redacted.push_str(lexeme.text);
             continue;
         }
-        place = advance(place, &lexeme, &mut key);
+        place = match advance(place, &lexeme, &mut key) {
+            Place::Value { .. } if starts_reference(&sql[lexeme.offset..]) => {
+                Place::Value { secret: false }
+            }
+            place => place,
+        };
         match place {
             _ if lexeme.kind == LexemeKind::Symbol => redacted.push_str(lexeme.text),
             Place::Value { secret: true } => redacted.push_str(&format!("'{HIDDEN}'")),
@@ -58,6 +63,15 @@ pub fn redact(sql: &str) -> String {
         }
     }
     redacted
+}
+
+/// Whether `text` starts with `SECRET name`, which says where a secret is and not what.
+fn starts_reference(text: &str) -> bool {
+    let mut lexemes = lex(text).filter(|lexeme| !lexeme.is_blank());
+    lexemes.next().is_some_and(|first| first.is_word("SECRET"))
+        && lexemes
+            .next()
+            .is_some_and(|name| matches!(name.kind, LexemeKind::Word | LexemeKind::QuotedName))
 }
 
 fn advance(place: Place, lexeme: &Lexeme, key: &mut String) -> Place {
@@ -84,10 +98,6 @@ fn advance(place: Place, lexeme: &Lexeme, key: &mut String) -> Place {
             key.push_str(text);
             let secret = is_secret_option(key);
             Place::Key { secret }
-        }
-        // The name after `SECRET` is no secret.
-        (Place::Value { .. }, _) if lexeme.text == "SECRET" || lexeme.text == "secret" => {
-            Place::Value { secret: false }
         }
         (value, _) => value,
     }

@@ -226,6 +226,19 @@ fn expressions_are_sparks() {
     );
 }
 
+#[test]
+fn nested_calls_are_read_once() {
+    let nested = format!(
+        "{}position(a IN b){}",
+        "position(".repeat(60),
+        ", a)".repeat(60)
+    );
+    assert_eq!(
+        parse_expr(&nested).unwrap().to_string().to_lowercase(),
+        nested.to_lowercase()
+    );
+}
+
 fn string_value(literal: &str) -> Option<String> {
     match parse_expr(literal) {
         Ok(ast::Expr::Value(value)) => value.value.into_string(),
@@ -361,7 +374,8 @@ fn secrets_are_hidden() {
             "SET ('kafka.sasl.jaas.config'='x')",
             "SET ('kafka.sasl.jaas.config'='***')",
         ),
-        ("WITH (password = SECRET pw)", "WITH (password = SECRET pw)"),
+        ("WITH (password = Secret pw)", "WITH (password = Secret pw)"),
+        ("WITH (password = secret)", "WITH (password = '***')"),
         ("WITH (password 'unfinished", "WITH (password '***'"),
         (
             "WITH (url = 'postgres://a:b@h/d?password=c&x=1')",

@@ -76,21 +76,14 @@ impl Printer {
         Ok(self.write(out)?)
     }
 
-    /// Prints the first column as it is, and any others as comments below it.
+    /// Prints values as they are, each from a new line.
     pub fn prose(&mut self, rows: &RecordBatch, out: &mut dyn Write) -> Result<()> {
-        let columns = text::columns(rows, self.timezone)?;
-        for row in 0..rows.num_rows() {
-            for (position, (field, column)) in self.schema.fields().iter().zip(&columns).enumerate()
-            {
-                if position > 0 {
-                    write!(self.buffer, "-- {}: ", field.name())?;
-                }
-                writeln!(
-                    self.buffer,
-                    "{}",
-                    text::value(column, row).unwrap_or_default()
-                )?;
-            }
+        for value in text::columns(rows, self.timezone)?
+            .iter()
+            .flatten()
+            .flatten()
+        {
+            writeln!(self.buffer, "{value}")?;
         }
         Ok(self.write(out)?)
     }

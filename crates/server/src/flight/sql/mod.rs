@@ -88,7 +88,6 @@ async fn prepare(
         dataset_schema: schema_bytes(&schema)?,
         parameter_schema,
         prepared_statement_handle: sql.into(),
-        ..Default::default()
     })
 }
 
