@@ -115,6 +115,10 @@ impl Page {
 
     pub fn insert(&mut self, at: usize, bytes: &[u8], tally: Tally) {
         let (end, size) = (self.end(), BYTES + bytes.len());
+        if end + size > self.0.capacity() {
+            // Pages are most of a join's memory, so they grow by less than a vector's doubling.
+            self.0.reserve_exact(end + size + end / 3 - self.0.len());
+        }
         self.0.resize(end + size, 0);
         self.0.copy_within(at..end, at + size);
         self.0[at..at + COUNT].copy_from_slice(&(bytes.len() as u32).to_le_bytes());
@@ -149,6 +153,7 @@ impl Page {
         later.0[ENTRIES] = (self.len() - kept) as u8;
         later.0.extend_from_slice(&self.0[cut..]);
         self.0.truncate(cut);
+        self.0.shrink_to_fit();
         self.0[ENTRIES] = kept as u8;
         (bound, later)
     }

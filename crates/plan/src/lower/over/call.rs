@@ -8,7 +8,8 @@ use datafusion::functions_aggregate::first_last::{first_value_udaf, last_value_u
 use datafusion::functions_aggregate::nth_value::nth_value_udaf;
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
+    AggregateUDF, Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits,
+    WindowFunctionDefinition, lit,
 };
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use rillway_operators::{Frame, FrameBound, OverCall, Ranking};
@@ -74,7 +75,14 @@ impl Calls<'_, '_> {
             (_, "lead") => return self.shift(function, 1),
             (_, "first_value") => first_value_udaf(),
             (_, "last_value") => last_value_udaf(),
-            (_, "nth_value") if !ignores_nulls(function) => nth_value_udaf(),
+            (_, "nth_value") if !ignores_nulls(function) => {
+                let nth = args.get(1).and_then(integer).filter(|&nth| nth > 0);
+                let nth = nth.ok_or_else(|| {
+                    PlanError::invalid("nth_value takes a value and a positive constant.")
+                })?;
+                let args = [args[0].clone(), lit(nth)];
+                return self.aggregate(nth_value_udaf(), function, &args, self.frame(function)?);
+            }
             _ => {
                 return Err(PlanError::invalid(format!(
                     "this use of {name} has no incremental form. Run it as a bounded query, without EMIT."
