@@ -10,9 +10,10 @@ use datafusion::physical_expr::create_physical_sort_exprs;
 use rillway_operators::{Aggregate, AggregateCall, Close, Emit, Gap, SessionAggregate};
 
 use super::lineage::time_of;
+use super::stateless::label;
 use super::{Clock, Lowering, Need, Stream, TimeColumn};
 use crate::windows::{WindowCall, Windows, gap_micros};
-use crate::{EmitMode, Node, PlanError, Result, names};
+use crate::{EmitMode, Node, PlanError, Result};
 
 /// The keys of a `GROUP BY`.
 struct Grouping<'p> {
@@ -106,11 +107,11 @@ impl Lowering<'_> {
             None => (Close::Never, None),
         };
 
-        let name = |key: &Expr| names::shown(&key.qualified_name().1).to_owned();
-        let keys = grouping
-            .keys
-            .iter()
-            .map(|key| Ok((self.repeatable(key, schema, &input)?, name(key))));
+        let keys = grouping.keys.iter().map(|key| {
+            let compiled = self.repeatable(key, schema, &input)?;
+            let name = label(key, &compiled);
+            Ok((compiled, name))
+        });
         let keys = keys.collect::<Result<Vec<_>>>()?;
         let calls = aggregate
             .aggr_expr
@@ -122,10 +123,12 @@ impl Lowering<'_> {
             Some((Windows::Session { gap, .. }, args)) => {
                 let gap = match gap {
                     Some(gap) => Gap::Fixed(gap),
-                    None => Gap::PerRow(self.physical(&gap_micros(None, args), schema)?),
+                    None => {
+                        Gap::PerRow(self.repeatable(&gap_micros(None, args), schema, &input)?)
+                    }
                 };
                 let (time, max_length) = (
-                    self.physical(&args[0], schema)?,
+                    self.repeatable(&args[0], schema, &input)?,
                     self.options.max_session_length,
                 );
                 SessionAggregate {
@@ -225,20 +228,26 @@ impl Lowering<'_> {
             .args
             .iter()
             .map(|arg| self.repeatable(arg, schema, input));
+        let args = args.collect::<Result<Vec<_>>>()?;
+        let labels: Vec<_> = params
+            .args
+            .iter()
+            .zip(&args)
+            .map(|(arg, compiled)| label(arg, compiled))
+            .collect();
         let order = create_physical_sort_exprs(
             &params.order_by,
             schema,
             self.state.execution_props(),
             &Default::default(),
         )?;
-        let function =
-            AggregateExprBuilder::new(Arc::clone(&call.func), args.collect::<Result<_>>()?)
-                .schema(Arc::clone(&input.schema))
-                .alias(expr.qualified_name().1)
-                .order_by(order)
-                .with_distinct(params.distinct)
-                .with_ignore_nulls(params.null_treatment == Some(NullTreatment::IgnoreNulls))
-                .build()?;
+        let function = AggregateExprBuilder::new(Arc::clone(&call.func), args)
+            .schema(Arc::clone(&input.schema))
+            .alias(format!("{}({})", call.func.name(), labels.join(", ")))
+            .order_by(order)
+            .with_distinct(params.distinct)
+            .with_ignore_nulls(params.null_treatment == Some(NullTreatment::IgnoreNulls))
+            .build()?;
         let filter = params
             .filter
             .as_ref()

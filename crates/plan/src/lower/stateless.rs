@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{self as logical, Expr, ExprSchemable};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::unnest::ListUnnest;
 use rillway_operators::{AssignWindows, Filter, Project, Union, Unnest};
 
@@ -41,6 +43,22 @@ impl Stream {
 
 pub(super) fn schema_of(fields: impl IntoIterator<Item = Field>) -> SchemaRef {
     Arc::new(Schema::new(fields.into_iter().collect::<Vec<_>>()))
+}
+
+/// A column's name in `EXPLAIN`: the user's alias, or else what it computes. The names in a
+/// logical plan are DataFusion's own.
+pub(super) fn label(expr: &Expr, compiled: &Arc<dyn PhysicalExpr>) -> String {
+    const LONGEST: usize = 60;
+    match expr {
+        Expr::Alias(alias) if !alias.name.starts_with("__") && !alias.name.contains('(') => {
+            names::shown(&alias.name).to_owned()
+        }
+        _ => fmt_sql(compiled.as_ref())
+            .to_string()
+            .chars()
+            .take(LONGEST)
+            .collect(),
+    }
 }
 
 impl Lowering<'_> {
@@ -117,7 +135,13 @@ impl Lowering<'_> {
                 expr.human_display()
             )));
         }
-        self.physical(expr, schema)
+        let compiled = self.physical(expr, schema)?.transform_up(|expr| {
+            let index = expr.downcast_ref::<Column>().map(Column::index);
+            Ok(index.map_or(Transformed::no(expr), |index| {
+                Transformed::yes(input.column(index).expr)
+            }))
+        })?;
+        Ok(compiled.data)
     }
 
     /// A window among `exprs` multiplies the rows of `input`.
@@ -129,17 +153,21 @@ impl Lowering<'_> {
     ) -> Result<Vec<Computed>> {
         let mut columns = Vec::new();
         for expr in exprs {
-            let (_, field) = expr.to_field(schema)?;
-            let field = Field::new(names::shown(field.name()), field.data_type().clone(), true);
+            let data_type = expr.get_type(schema)?;
             let Some((windows, args)) = WindowCall::of(expr) else {
-                let time = time_of(expr, schema, input);
+                let (time, compiled) = (
+                    time_of(expr, schema, input),
+                    self.repeatable(expr, schema, input)?,
+                );
+                let field = Field::new(label(expr, &compiled), data_type, true);
                 columns.push(Computed {
-                    expr: self.repeatable(expr, schema, input)?,
+                    expr: compiled,
                     field,
                     time,
                 });
                 continue;
             };
+            let field = Field::new("window", data_type, true);
             let fields = input
                 .schema
                 .fields()
