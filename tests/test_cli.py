@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.kafka import Broker
 from harness.process import Background, Server, json_output, rillway
 
 TWO_ROWS = "SELECT * FROM (VALUES (1, 'a,b'), (2, NULL)) AS t(n, s) ORDER BY n"
@@ -169,3 +170,19 @@ def test_signal_commits_what_run_has_read(tmp_path: Path, stop: signal.Signals) 
     [seen] = json_output(run(tmp_path, script, "--data-dir", "data"))
     assert seen["last"] >= printed
     assert seen["n"] == seen["last"] + 1
+
+
+def test_secrets_are_never_shown(
+    tmp_path: Path, kafka: Broker, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("RILLWAY_SECRET_NAMED", "hunter2")
+    script = "".join(
+        f"CREATE TABLE {name} WITH (connector = 'kafka', topic = 't', "
+        f"'kafka.bootstrap.servers' = '{kafka.address}', 'kafka.sasl.password' = {password});"
+        f"SHOW CREATE {name}; DESCRIBE {name};"
+        for name, password in (("named", "SECRET named"), ("written", "'hunter2'"))
+    )
+    result = run(tmp_path, f"{script} SHOW TABLES;")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("kafka.sasl.password") == 2
+    assert "hunter2" not in result.stdout + result.stderr

@@ -64,7 +64,8 @@ def check_steps(server: Server, case: Case, outputs: list[list[list[Any]]]) -> N
             emitted.subtract(before)
         if repeats_are_optional:
             expected -= Counter({row: expected[row] for row in before if not emitted[row]})
-        assert emitted == expected, f"step {number}: {step['insert']}"
+        extra, missing = emitted - expected, expected - emitted
+        assert emitted == expected, f"step {number}: extra {list(extra)}, missing {list(missing)}"
         before = after
 
 

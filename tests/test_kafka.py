@@ -2,13 +2,9 @@
 
 from pathlib import Path
 
-from harness.kafka import Broker, Topic
+from harness.kafka import Broker, Topic, numbers
 from harness.process import Server
 from harness.waiting import wait_until_equal
-
-
-def numbers(*values: int) -> list[dict[str, int]]:
-    return [{"n": value} for value in values]
 
 
 def numbers_in(topic: Topic) -> list[int]:

@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pytest
 
 from harness.kafka import Broker, Topic
 from harness.process import Server
-from harness.values import at
+from harness.values import Row, at
 from harness.waiting import wait_until_equal
 
 COLUMNS = "(ts TIMESTAMP, WATERMARK FOR ts AS ts - INTERVAL '1' SECOND)"
@@ -21,7 +21,7 @@ def events(times: Iterable[float]) -> list[dict[str, Any]]:
     return [{"ts": at(time)} for time in times]
 
 
-def closed(server: Server) -> list[tuple[Any, ...]]:
+def closed(server: Server) -> list[Row]:
     return server.rows("SELECT * FROM closed ORDER BY until")
 
 
@@ -39,7 +39,9 @@ def declare_on_view(topic: Topic) -> list[str]:
 
 
 @pytest.mark.parametrize("declare", [declare_on_table, declare_on_view])
-def test_uneven_backlog_loses_nothing(each_server: Server, kafka: Broker, declare: Any) -> None:
+def test_uneven_backlog_loses_nothing(
+    each_server: Server, kafka: Broker, declare: Callable[[Topic], list[str]]
+) -> None:
     topic = kafka.topic(partitions=3)
     topic.send(events(n / 100 for n in range(10_000)), partition=0)
     topic.send(events([*range(0, 100, 10), 200]), partition=1)

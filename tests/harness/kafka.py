@@ -27,6 +27,10 @@ from harness.waiting import PATIENCE_SECONDS, wait_for
 Value = dict[str, Any] | bytes | None
 
 
+def numbers(*values: int) -> list[dict[str, int]]:
+    return [{"n": value} for value in values]
+
+
 def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
         sockets = [
@@ -54,6 +58,11 @@ class Broker:
 
     def settings(self) -> dict[str, Any]:
         return {"bootstrap.servers": self.address, "log_level": 2}
+
+    def options(self, *more: str) -> str:
+        """The WITH clause of a table or connection on this broker."""
+        options = ["connector = 'kafka'", f"'kafka.bootstrap.servers' = '{self.address}'", *more]
+        return f"WITH ({', '.join(options)})"
 
     def producer(self, transactional: bool = False) -> Producer:
         settings = self.settings() | {"enable.idempotence": True, "retry.backoff.max.ms": 100}
@@ -94,15 +103,12 @@ class Topic:
 
     def options(self, *more: str, start: str | None = "earliest", json: bool = True) -> str:
         """The WITH clause of a table on this topic."""
-        options = [
-            "connector = 'kafka'",
-            f"'kafka.bootstrap.servers' = '{self.broker.address}'",
+        return self.broker.options(
             f"topic = '{self.name}'",
             *([f"startingOffsets = '{start}'"] if start else []),
             *(["format = 'json'"] if json else []),
             *more,
-        ]
-        return f"WITH ({', '.join(options)})"
+        )
 
     def send(
         self,
