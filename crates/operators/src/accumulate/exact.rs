@@ -199,12 +199,13 @@ fn decimals(
     precision: u8,
     scale: i8,
 ) -> Result<ArrayRef> {
-    let checked = |total: Total| {
-        let fits = |value: &i128| Decimal128Type::is_valid_decimal_precision(*value, precision);
-        value(&total).filter(fits).ok_or_else(|| exec_datafusion_err!(
-            "the result overflows DECIMAL({precision},{scale}). Cast the argument to DOUBLE, or use try_sum or try_avg."
+    let checked =
+        |total: Total| {
+            let fits = |value: &i128| Decimal128Type::is_valid_decimal_precision(*value, precision);
+            value(&total).filter(fits).ok_or_else(|| exec_datafusion_err!(
+            "the result overflows DECIMAL({precision},{scale}). Cast the argument to DOUBLE."
         ))
-    };
+        };
     let values = totals.map(|total| total.map(checked).transpose());
     let values = values.collect::<Result<Decimal128Array>>()?;
     Ok(Arc::new(values.with_precision_and_scale(precision, scale)?))
