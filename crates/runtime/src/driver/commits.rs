@@ -13,6 +13,9 @@ use crate::{Failure, Result};
 
 /// A commit is followed by this many times its cost in work, which keeps it under a tenth.
 const REST_FACTOR: u32 = 9;
+/// This much of a commit is taken to be waiting for the disk, which costs no CPU.
+const SYNC_ALLOWANCE: Duration = Duration::from_millis(20);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 /// The longest rest when quiet, and the shortest in a backlog.
 const USUAL_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
@@ -61,7 +64,7 @@ impl Commits {
     pub fn due(&self, backlog: bool) -> Option<Instant> {
         let rest = match backlog {
             true => self.rest.clamp(USUAL_INTERVAL, LONGEST_INTERVAL),
-            false => self.rest.min(USUAL_INTERVAL),
+            false => self.rest.clamp(SHORTEST_INTERVAL, USUAL_INTERVAL),
         };
         self.in_flight.is_none().then_some(self.last_started + rest)
     }
@@ -100,7 +103,7 @@ impl Commits {
             return Ok(());
         };
         let cost = self.outcomes.recv().map_err(|_| stopped())??;
-        self.rest = (saving + cost) * REST_FACTOR;
+        self.rest = (saving + cost.saturating_sub(SYNC_ALLOWANCE)) * REST_FACTOR;
         self.ended = true;
         self.answer(flushes);
         Ok(())
