@@ -8,7 +8,7 @@ use rillway_formats::{BYTE_ORDER_MARK, Format, csv, json};
 
 use super::FileTable;
 use super::ledger::Progress;
-use super::listing::Listed;
+use super::listing::{Age, Listed};
 use super::range::{
     Content, FileFacts, LineRange, fingerprint, fingerprint_is_whole, last_line_start,
     next_line_start, read,
@@ -31,8 +31,8 @@ pub struct Cursor {
     pub listed: Listed,
     /// `None` for a file that nothing has been read from.
     pub progress: Option<Progress>,
-    /// A last line with no line break is read even if the file may still grow.
-    takes_open_line: bool,
+    /// All of the file must be read, even a last line that its writer may not have finished.
+    is_marked: bool,
     /// Known once the file has been opened.
     facts: Option<Arc<FileFacts>>,
 }
@@ -43,13 +43,13 @@ impl Cursor {
         let is_new = match progress {
             // A write sets the time before the size, so a new time alone has to last.
             Some(known) if known.offset == listed.size => {
-                known.modified != listed.modified && (listed.is_settled || is_marked)
+                known.modified != listed.modified && (listed.age > Age::Fresh || is_marked)
             }
             Some(_) => true,
             None => listed.size > 0,
         };
         is_new.then(|| Self {
-            takes_open_line: is_marked || listed.is_settled,
+            is_marked,
             listed,
             progress,
             facts: None,
@@ -122,9 +122,22 @@ impl Cursor {
         )))
     }
 
+    /// Leaves out a last line with no line break, if it is probably still being written.
+    fn readable_end(&self, table: &FileTable, file: &File) -> io::Result<u64> {
+        let Listed { size, age, .. } = self.listed;
+        if self.is_marked || age == Age::OverAMinute {
+            return Ok(size);
+        }
+        let open_line = last_line_start(file, self.offset().min(size)..size)?;
+        let is_whole = match table.format {
+            Format::Json => json::is_complete(&read(file, open_line..size)?),
+            _ => age > Age::Fresh,
+        };
+        Ok(if is_whole { size } else { open_line })
+    }
+
     fn inspect(&self, table: &Arc<FileTable>, file: &File) -> io::Result<FileFacts> {
-        let size = self.listed.size;
-        let head = read(file, 0..size.min(4))?;
+        let head = read(file, 0..self.listed.size.min(4))?;
         if let Some((_, kind)) = SIGNATURES
             .iter()
             .find(|(signature, _)| head.starts_with(signature))
@@ -133,15 +146,7 @@ impl Cursor {
                 "it is {kind}; convert it to plain UTF-8 text"
             )));
         }
-        let mut end = size;
-        if !self.takes_open_line {
-            let open_line = last_line_start(file, self.offset().min(size)..size)?;
-            if !(matches!(table.format, Format::Json)
-                && json::is_complete(&read(file, open_line..size)?))
-            {
-                end = open_line;
-            }
-        }
+        let end = self.readable_end(table, file)?;
         let header = match &table.format {
             Format::Csv(dialect) if table.has_header => read_header(table, dialect, file, end)?,
             _ => None,

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use glob::Pattern;
 use walkdir::{DirEntry, WalkDir};
@@ -13,8 +13,27 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::ticker::micros_since_epoch;
 use crate::{Options, PathPolicy, Result};
 
-/// A file that has not changed for this long is taken to be complete.
-const SETTLING_TIME: Duration = Duration::from_secs(1);
+/// How long ago a file changed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Age {
+    Fresh,
+    OverASecond,
+    OverAMinute,
+}
+
+impl Age {
+    fn of(modified: SystemTime, now: SystemTime) -> Self {
+        match now
+            .duration_since(modified)
+            .unwrap_or_else(|ahead| ahead.duration())
+            .as_secs()
+        {
+            0 => Self::Fresh,
+            1..60 => Self::OverASecond,
+            _ => Self::OverAMinute,
+        }
+    }
+}
 
 #[derive(Clone, Hash)]
 pub struct Listed {
@@ -24,7 +43,7 @@ pub struct Listed {
     pub name: Arc<str>,
     pub size: u64,
     pub modified: i64,
-    pub is_settled: bool,
+    pub age: Age,
 }
 
 pub struct Folder {
@@ -108,10 +127,7 @@ impl Folder {
                     name: path.to_string_lossy().into(),
                     size: metadata.len(),
                     modified: micros_since_epoch(modified),
-                    is_settled: now
-                        .duration_since(modified)
-                        .unwrap_or_else(|ahead| ahead.duration())
-                        >= SETTLING_TIME,
+                    age: Age::of(modified, now),
                     path,
                 });
             }

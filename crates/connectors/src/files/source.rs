@@ -237,7 +237,7 @@ impl Source for FileSource {
     }
 }
 
-/// Lists the folder again and again, for a twentieth of the time at most.
+/// Lists the folder again and again, resting longer the longer that takes.
 fn watch(table: Arc<FileTable>, changed: Arc<AtomicBool>, wake: Waker) -> Result<Ticker> {
     let mut last_seen = None;
     Ticker::start("files-watch", move || {
@@ -248,6 +248,6 @@ fn watch(table: Arc<FileTable>, changed: Arc<AtomicBool>, wake: Waker) -> Result
             changed.store(true, Ordering::Relaxed);
             wake();
         }
-        (started.elapsed() * 20).clamp(Duration::from_millis(100), Duration::from_secs(10))
+        (started.elapsed() * 20).clamp(Duration::from_millis(100), Duration::from_secs(5))
     })
 }

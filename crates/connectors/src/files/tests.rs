@@ -264,3 +264,19 @@ fn columns_are_inferred_from_a_sample() {
         ]
     );
 }
+
+#[test]
+fn half_a_line_waits_for_its_other_half() {
+    let folder = tempfile::tempdir().unwrap();
+    let (table, file) = (
+        table(folder.path(), &[]).unwrap(),
+        folder.path().join("a.json"),
+    );
+    let mut position = Position::new();
+    for (written, expected) in [("{\"n\":1}\n{\"n\":2", "1"), ("3}", "23")] {
+        append(&file, written);
+        let mut source = source(&table, position).unwrap();
+        assert_eq!(poll(&mut *source, 100, false).unwrap(), [expected]);
+        position = source.position();
+    }
+}
