@@ -34,11 +34,26 @@ impl Unit {
     }
 }
 
+/// Each field's name, its size in months or microseconds, and what is written before it.
+const FIELDS: [(&str, i64, char); 6] = [
+    ("YEAR", 12, ' '),
+    ("MONTH", 1, '-'),
+    ("DAY", MICROS_PER_DAY, ' '),
+    ("HOUR", MICROS_PER_HOUR, ' '),
+    ("MINUTE", MICROS_PER_MINUTE, ':'),
+    ("SECOND", MICROS_PER_SECOND, ':'),
+];
+const MONTH: usize = 1;
+const DAY: usize = 2;
+const SECOND: usize = 5;
+
 #[derive(Clone, Copy, Default)]
 pub struct Interval {
     pub months: i32,
     pub micros: i64,
     counts_months: bool,
+    /// The places in `FIELDS` of the largest and the smallest unit written.
+    fields: Option<(usize, usize)>,
 }
 
 impl Interval {
@@ -86,6 +101,14 @@ impl Interval {
     }
 
     fn add(&mut self, amount: &str, unit: Unit, sign: i64) -> Option<()> {
+        let field = match unit {
+            Unit::Months(months) => usize::from(months < 12),
+            Unit::Micros(micros) => (DAY..SECOND)
+                .find(|&at| micros >= FIELDS[at].1)
+                .unwrap_or(SECOND),
+        };
+        let (first, last) = self.fields.unwrap_or((field, field));
+        self.fields = Some((first.min(field), last.max(field)));
         match unit {
             Unit::Months(months) => {
                 self.counts_months = true;
@@ -101,6 +124,29 @@ impl Interval {
             }
         }
         Some(())
+    }
+
+    /// The months or microseconds, and the fields that they were written in, unless there are both.
+    fn written(self) -> Option<(i64, (usize, usize))> {
+        let fields = self.fields?;
+        match fields {
+            (DAY.., _) => Some((self.micros, fields)),
+            (_, ..=MONTH) => Some((self.months.into(), fields)),
+            _ => None,
+        }
+    }
+
+    /// How many of its smallest written unit it holds.
+    pub fn count(self) -> Option<i64> {
+        self.written()
+            .map(|(amount, (_, last))| amount / FIELDS[last].1)
+    }
+
+    /// As text, in the units that it was written in.
+    pub fn text(self) -> Option<String> {
+        let ((amount, fields), mut out) = (self.written()?, String::new());
+        write_fields(amount, fields, &mut out);
+        Some(out)
     }
 
     pub fn calendar(self) -> IntervalMonthDayNano {
@@ -122,28 +168,30 @@ fn sign(negative: bool) -> &'static str {
     if negative { "-" } else { "" }
 }
 
+fn write_fields(amount: i64, (first, last): (usize, usize), out: &mut String) {
+    out.extend(["INTERVAL '", sign(amount < 0)]);
+    let mut rest = amount.unsigned_abs();
+    for (at, &(_, size, before)) in FIELDS.iter().enumerate().take(last + 1).skip(first) {
+        out.extend((at > first).then_some(before));
+        let width = if at > DAY { 2 } else { 1 };
+        let _ = write!(out, "{:0width$}", rest / size as u64);
+        rest %= size as u64;
+    }
+    if last == SECOND {
+        write_fraction(rest as i64, out);
+    }
+    out.extend(["' ", FIELDS[first].0]);
+    if first != last {
+        out.extend([" TO ", FIELDS[last].0]);
+    }
+}
+
 pub fn write_day_time(micros: i64, out: &mut String) {
-    let seconds = (micros / MICROS_PER_SECOND).abs();
-    let (days, hours, minutes) = (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60);
-    let _ = write!(
-        out,
-        "INTERVAL '{}{days} {hours:02}:{minutes:02}:{:02}",
-        sign(micros < 0),
-        seconds % 60
-    );
-    write_fraction((micros % MICROS_PER_SECOND).abs(), out);
-    out.push_str("' DAY TO SECOND");
+    write_fields(micros, (DAY, SECOND), out);
 }
 
 pub fn write_year_month(months: i32, out: &mut String) {
-    let count = months.unsigned_abs();
-    let _ = write!(
-        out,
-        "INTERVAL '{}{}-{}' YEAR TO MONTH",
-        sign(months < 0),
-        count / 12,
-        count % 12
-    );
+    write_fields(months.into(), (0, MONTH), out);
 }
 
 pub fn write_calendar(interval: IntervalMonthDayNano, out: &mut String) {

@@ -220,12 +220,19 @@ impl<'a> Call<'a> {
                 arg_fields: &arg_fields,
                 scalar_arguments: &vec![None; arg_fields.len()],
             })?;
+        let literals: Vec<_> = self
+            .args
+            .iter()
+            .map(|arg| arg.as_literal().is_some())
+            .collect();
         let mut options = ConfigOptions::default();
         options.execution.enable_ansi_mode = true;
         let (config_options, name) = (Arc::new(options), self.name.to_owned());
         self.returning(returns, move |a| {
-            let columnar = |at| match a.column(at).0 {
-                column if column.len() == a.rows => Ok(ColumnarValue::Array(column.clone())),
+            let columnar = |at: usize| match a.column(at).0 {
+                column if column.len() == a.rows && !literals[at] => {
+                    Ok(ColumnarValue::Array(column.clone()))
+                }
                 constant => ScalarValue::try_from_array(constant, 0).map(ColumnarValue::Scalar),
             };
             let result = udf.invoke_with_args(ScalarFunctionArgs {

@@ -1,7 +1,7 @@
 //! A bound function: a closure from a batch of arguments to an array.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_empty_array};
@@ -26,7 +26,14 @@ pub struct Kernel {
     timezone: Tz,
     signature: Signature,
     run: Run,
+    /// How many kernels deep the call is.
+    depth: usize,
+    /// Stands for the arguments of a deep call in its name, which DataFusion asks for at every
+    /// level of the tree whenever it needs a type.
+    digest: Option<u64>,
 }
+
+const MOST_NAMED_DEPTH: usize = 12;
 
 impl Kernel {
     pub fn new(name: &str, returns: DataType, timezone: Tz, run: Run) -> Kernel {
@@ -37,6 +44,8 @@ impl Kernel {
             timezone,
             signature,
             run,
+            depth: 1,
+            digest: None,
         }
     }
 
@@ -46,7 +55,18 @@ impl Kernel {
         self
     }
 
-    pub fn call(self, args: Vec<Expr>) -> Expr {
+    pub fn call(mut self, args: Vec<Expr>) -> Expr {
+        let depth = |arg: &Expr| match arg {
+            Expr::ScalarFunction(call) => call
+                .func
+                .inner()
+                .downcast_ref::<Kernel>()
+                .map(|kernel| kernel.depth),
+            _ => None,
+        };
+        self.depth += args.iter().filter_map(depth).max().unwrap_or(0);
+        self.digest = (self.depth > MOST_NAMED_DEPTH)
+            .then(|| BuildHasherDefault::<DefaultHasher>::default().hash_one(&args));
         ScalarUDF::new_from_impl(self).call(args)
     }
 
@@ -78,6 +98,18 @@ impl Hash for Kernel {
 impl ScalarUDFImpl for Kernel {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn schema_name(&self, args: &[Expr]) -> Result<String> {
+        let args = match self.digest {
+            Some(digest) => format!("#{digest:x}"),
+            None => args
+                .iter()
+                .map(|arg| arg.schema_name().to_string())
+                .collect::<Vec<_>>()
+                .join(","),
+        };
+        Ok(format!("{}({args})", self.name))
     }
 
     fn signature(&self) -> &Signature {

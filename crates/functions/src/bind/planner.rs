@@ -1,10 +1,10 @@
 //! Hooks in DataFusion's SQL planner: operators and fields become calls, and literals get their types.
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 use chrono_tz::Tz;
 use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawScalarExpr};
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, lit};
 use rillway_sql::ast::BinaryOperator;
 
 use super::unbound::Unbound;
@@ -42,6 +42,17 @@ impl SparkPlanner {
             .map_or(expr, lit)
     }
 
+    /// DataFusion refuses to compare a string with a boolean, before a cast could be added.
+    fn text_as_boolean(&self, mut test: RawBinaryExpr, schema: &DFSchema) -> RawBinaryExpr {
+        let text = match (test.left.get_type(schema), test.right.get_type(schema)) {
+            (Ok(DataType::Utf8), Ok(DataType::Boolean)) => &mut test.left,
+            (Ok(DataType::Boolean), Ok(DataType::Utf8)) => &mut test.right,
+            _ => return test,
+        };
+        *text = self.call("boolean", vec![std::mem::take(text)]);
+        test
+    }
+
     fn structure(&self, values: Vec<Expr>) -> Expr {
         let named = values.into_iter().enumerate().flat_map(|(at, value)| {
             [
@@ -56,7 +67,8 @@ impl SparkPlanner {
 /// The name that a value lends to the field that holds it.
 fn field_name(value: &Expr) -> Option<String> {
     match value {
-        Expr::Alias(alias) => Some(alias.name.clone()),
+        // DataFusion gives `count(*)` an alias of its own.
+        Expr::Alias(alias) if !alias.name.starts_with("count(") => Some(alias.name.clone()),
         Expr::Column(column) | Expr::OuterReferenceColumn(_, column) => Some(column.name.clone()),
         Expr::LambdaVariable(variable) => Some(variable.name.clone()),
         Expr::ScalarFunction(call) if matches!(call.name(), "get_field" | "__field") => call
@@ -73,9 +85,12 @@ impl ExprPlanner for SparkPlanner {
     fn plan_binary_op(
         &self,
         expr: RawBinaryExpr,
-        _: &DFSchema,
+        schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
         let name = match expr.op {
+            BinaryOperator::Eq | BinaryOperator::NotEq => {
+                return Ok(PlannerResult::Original(self.text_as_boolean(expr, schema)));
+            }
             BinaryOperator::Plus => "__add",
             BinaryOperator::Minus => "__subtract",
             BinaryOperator::Multiply => "__multiply",
@@ -138,6 +153,11 @@ impl ExprPlanner for SparkPlanner {
         Ok(PlannerResult::Planned(match (name, &mut call.args[..]) {
             ("__number" | "__interval", _) => {
                 bind_expr(self.call(name, call.args), schema, self.timezone)?
+            }
+            ("__cast", [_, Expr::Literal(ScalarValue::Utf8(Some(to)), _)])
+                if to.ends_with("INT") =>
+            {
+                self.call(name, call.args)
             }
             ("__cast" | "__negate", [Expr::Literal(..), ..]) => {
                 self.folded(self.call(name, call.args))

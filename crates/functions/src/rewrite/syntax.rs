@@ -2,15 +2,16 @@
 
 use datafusion::common::Result;
 use rillway_sql::ast::{
-    AccessExpr, CastKind, CeilFloorKind, DateTimeField, Expr, Interval, Subscript, TrimWhereField,
-    UnaryOperator, Value,
+    AccessExpr, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Expr, Interval, Subscript,
+    TrimWhereField, UnaryOperator, Value,
 };
 
-use super::build::{call, null, take, text};
+use super::build::{arguments, call, function_name, null, take, text};
 use crate::error::refuse;
-use crate::types::{data_type, type_name};
+use crate::types::{STRING, data_type, type_name};
 
 pub fn lower(expr: &mut Expr) -> Result<()> {
+    spread_patterns(expr);
     let some = |expr: &mut Option<Box<Expr>>| expr.take().map(|expr| *expr);
     let negated_if = |negated: bool, test: Expr| match negated {
         true => Expr::UnaryOp {
@@ -24,7 +25,7 @@ pub fn lower(expr: &mut Expr) -> Result<()> {
             Value::Number(digits, _) => call("__number", [text(digits)]),
             _ => return Ok(()),
         },
-        Expr::Interval(interval) => interval_call(interval),
+        Expr::Interval(interval) => interval_call("__interval", interval),
         Expr::UnaryOp {
             op: UnaryOperator::Minus,
             expr,
@@ -50,11 +51,26 @@ pub fn lower(expr: &mut Expr) -> Result<()> {
             ],
         ),
         Expr::Cast {
+            expr,
+            data_type: to,
+            ..
+        } if has_suffix(expr) => call("__number", [text(expr), text(type_name(&data_type(to)?))]),
+        Expr::Cast {
             kind,
             expr,
             data_type: to,
             format: None,
         } => {
+            // Only here are the units of an interval still known.
+            if let Expr::Interval(interval) = expr.as_ref() {
+                match data_type(to)? {
+                    STRING => **expr = interval_call("__interval_text", interval),
+                    whole if whole.is_integer() => {
+                        **expr = interval_call("__interval_count", interval)
+                    }
+                    _ => {}
+                }
+            }
             let lenient = matches!(kind, CastKind::TryCast | CastKind::SafeCast);
             call(
                 if lenient { "__try_cast" } else { "__cast" },
@@ -172,11 +188,30 @@ pub fn lower(expr: &mut Expr) -> Result<()> {
     Ok(())
 }
 
+/// The parser gives `1L` as a cast of a number, whose span still covers the suffix.
+fn has_suffix(number: &Expr) -> bool {
+    match number {
+        Expr::UnaryOp {
+            op: UnaryOperator::Minus,
+            expr,
+        } => matches!(**expr, Expr::Value(_)) && has_suffix(expr),
+        Expr::Value(literal) => {
+            let width = literal
+                .span
+                .end
+                .column
+                .saturating_sub(literal.span.start.column);
+            matches!(&literal.value, Value::Number(digits, _) if width > digits.len() as u64)
+        }
+        _ => false,
+    }
+}
+
 fn is_wildcard(expr: &Expr) -> bool {
     matches!(expr, Expr::Wildcard(_) | Expr::QualifiedWildcard(..))
 }
 
-fn interval_call(interval: &mut Interval) -> Expr {
+fn interval_call(name: &str, interval: &Interval) -> Expr {
     let amount = match interval.value.as_ref() {
         Expr::Value(literal) => literal
             .value
@@ -186,7 +221,7 @@ fn interval_call(interval: &mut Interval) -> Expr {
         other => other.to_string(),
     };
     call(
-        "__interval",
+        name,
         std::iter::once(text(amount)).chain(interval.leading_field.as_ref().map(text)),
     )
 }
@@ -228,4 +263,38 @@ fn access(value: Expr, step: AccessExpr) -> Result<Expr> {
             refuse!("expected a field name after the dot, but found {other}")
         }
     })
+}
+
+/// `LIKE ANY (a, b)` and `LIKE ALL (a, b)` become one test for each pattern.
+fn spread_patterns(expr: &mut Expr) {
+    let (Expr::Like { any, pattern, .. } | Expr::ILike { any, pattern, .. }) = expr else {
+        return;
+    };
+    let (op, patterns) = match (std::mem::take(any), pattern.as_mut()) {
+        (true, Expr::Tuple(patterns)) => (BinaryOperator::Or, std::mem::take(patterns)),
+        (false, Expr::Function(list)) => {
+            let op = match function_name(list).as_str() {
+                "all" => BinaryOperator::And,
+                "some" => BinaryOperator::Or,
+                _ => return,
+            };
+            (op, arguments(list).map(take).collect())
+        }
+        _ => return,
+    };
+    let tests = patterns.into_iter().map(|one| {
+        let mut test = expr.clone();
+        if let Expr::Like { pattern, .. } | Expr::ILike { pattern, .. } = &mut test {
+            **pattern = one;
+        }
+        test
+    });
+    let joined = tests.reduce(|left, right| Expr::BinaryOp {
+        left: Box::new(left),
+        op: op.clone(),
+        right: Box::new(right),
+    });
+    if let Some(joined) = joined {
+        *expr = Expr::Nested(Box::new(joined));
+    }
 }

@@ -1,7 +1,8 @@
 //! Choices and comparisons. A branch that is not taken is not evaluated, so it cannot fail.
 
 use arrow::array::{make_comparator, new_null_array};
-use arrow::compute::{SortOptions, interleave};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{SortOptions, interleave, is_not_null};
 use datafusion::logical_expr::expr::Case;
 use datafusion::logical_expr::{Operator, binary_expr};
 
@@ -128,10 +129,9 @@ pub fn comparable(mut c: Call) -> Result<Call> {
         if kind.is_integer()
             && c.types[at].is_integer()
             && let Some(value) = c.args[at].as_literal()
+            && cast_array(&value.to_array()?, &kind, c.timezone).is_ok()
         {
-            if cast_array(&value.to_array()?, &kind, c.timezone).is_ok() {
-                c = c.cast(at, &kind)?;
-            }
+            c = c.cast(at, &kind)?;
         }
     }
     let c = c.unify_all()?;
@@ -170,7 +170,21 @@ fn branches(operand: Option<Expr>, mut args: Vec<Expr>) -> Expr {
 }
 
 fn coalesce(c: Call) -> Result<Expr> {
-    let mut values = c.unify_all()?.args;
+    let c = c.unify_all()?.named("coalesce");
+    // Where the fallbacks cannot fail, all are evaluated, and the first value only once.
+    let plain = |value: &Expr| matches!(value, Expr::Column(_) | Expr::Literal(..));
+    if !plain(&c.args[0]) && c.args[1..].iter().all(plain) {
+        let returns = c.types[0].clone();
+        return c.returning(returns, |a| {
+            (1..a.len()).try_fold(a.array(0)?, |so_far, at| {
+                match so_far.logical_null_count() {
+                    0 => Ok(so_far),
+                    _ => Ok(zip(&is_not_null(&so_far)?, &so_far, &a.array(at)?)?),
+                }
+            })
+        });
+    }
+    let mut values = c.args;
     let last = values.pop().unwrap_or_else(null);
     if values.is_empty() {
         return Ok(last);

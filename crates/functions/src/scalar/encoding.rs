@@ -117,7 +117,7 @@ fn decode(c: Call) -> Result<Expr> {
                 pair[1].clone(),
             ]);
         }
-        branches.push(if c.len() % 2 == 0 {
+        branches.push(if c.len().is_multiple_of(2) {
             c.arg(c.len() - 1)
         } else {
             null()

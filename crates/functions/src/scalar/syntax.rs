@@ -1,5 +1,6 @@
 //! Literals and casts.
 
+use datafusion::logical_expr::Cast;
 use rillway_text::{MICROS_PER_DAY, parse_decimal};
 
 use super::prelude::*;
@@ -7,10 +8,21 @@ use crate::cast::convert_expr;
 use crate::interval::Interval;
 
 pub const FUNCTIONS: &[Function] = &[
-    function("__number(digits)", "", |c| {
-        number(&c.literal_text(0)?).map(lit)
+    function("__number(digits[, type])", "", |c| {
+        match c.constant_text(1) {
+            Some(kind) => Ok(c.cast(0, &parse_type(&kind)?)?.arg(0)),
+            None => number(&c.literal_text(0)?).map(lit),
+        }
     }),
-    function("__interval(text[, unit])", "", interval),
+    function("__interval(text[, unit])", "", |c| {
+        Ok(lit(interval(&c)?.scalar()))
+    }),
+    function("__interval_text(text[, unit])", "", |c| {
+        interval(&c).map(|span| lit(span.text().map_or(span.scalar(), ScalarValue::from)))
+    }),
+    function("__interval_count(text[, unit])", "", |c| {
+        interval(&c).map(|span| lit(span.count().map_or(span.scalar(), ScalarValue::from)))
+    }),
     function("__cast|__try_cast(value, type)", "", cast),
     function("__named(value, name)", "", |c| Ok(c.arg(0))),
     function(
@@ -67,14 +79,14 @@ fn number(digits: &str) -> Result<ScalarValue> {
     }
 }
 
-fn interval(c: Call) -> Result<Expr> {
+fn interval(c: &Call) -> Result<Interval> {
     let text = c.literal_text(0)?;
     let parsed = match c.constant_text(1) {
         Some(unit) => Interval::parse_fields(&text, &unit),
         None => Interval::parse(&text),
     };
     match parsed {
-        Some(interval) => Ok(lit(interval.scalar())),
+        Some(interval) => Ok(interval),
         None => refuse!(
             "'{}' is not a valid interval; write INTERVAL '90' MINUTE or INTERVAL '1 day 2 hours'",
             excerpt(&text)
@@ -86,7 +98,7 @@ fn cast(c: Call) -> Result<Expr> {
     let to = parse_type(&c.literal_text(1)?)?;
     let lenient = c.name == "__try_cast";
     // The difference of two dates counts days, though its type is shared with those that count seconds.
-    if to.is_numeric()
+    if (to.is_numeric() || to == STRING)
         && matches!(&c.args[0], Expr::ScalarFunction(inner) if inner.name() == super::datetime::DAYS_BETWEEN)
     {
         let days = c
@@ -96,7 +108,18 @@ fn cast(c: Call) -> Result<Expr> {
                 let micros = a.values::<i64>(0);
                 a.numbers(|row| Ok(Some(micros[row] / MICROS_PER_DAY)))
             })?;
+        if to == STRING {
+            return c.other("concat", vec![lit("INTERVAL '"), days, lit("' DAY")]);
+        }
         return convert_expr(days, &BIGINT, &to, c.timezone, lenient);
     }
-    convert_expr(c.arg(0), &c.types[0], &to, c.timezone, lenient)
+    Ok(
+        match convert_expr(c.arg(0), &c.types[0], &to, c.timezone, lenient)? {
+            // Beside a decimal, a literal counts only its own digits, but a cast counts all of its type's.
+            whole @ Expr::Literal(..) if to.is_integer() => {
+                Expr::Cast(Cast::new(Box::new(whole), to))
+            }
+            converted => converted,
+        },
+    )
 }

@@ -253,3 +253,14 @@ fn the_distinct_count_stays_close_beyond_its_exact_range() {
         "{counted}"
     );
 }
+
+#[test]
+fn long_chains_of_operators_keep_apart() {
+    let chain = |last| format!("{}{last}", "a + ".repeat(40));
+    let sql = format!(
+        "SELECT sum({}), sum({}) FROM (VALUES (1)) AS t(a)",
+        chain(1),
+        chain(2)
+    );
+    assert_eq!(first_row(&sql, Tz::UTC), json!([41, 42]));
+}

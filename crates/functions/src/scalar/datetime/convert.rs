@@ -36,7 +36,7 @@ pub const FUNCTIONS: &[Function] = &[
         |c| read(c, DATE),
     ),
     function(
-        "date_format(timestamp, pattern)",
+        "date_format|to_char(timestamp, pattern)",
         "Writes it by a pattern.",
         |c| {
             let (c, zone) = on_wall_clock(c.coerce(1, &STRING)?, 0)?;

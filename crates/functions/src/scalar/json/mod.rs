@@ -1,6 +1,7 @@
 //! JSON and CSV in strings. Whole documents go through the decoder and encoder that tables use.
 
 mod csv;
+mod infer;
 mod options;
 mod path;
 
@@ -27,6 +28,11 @@ pub const FUNCTIONS: &[Function] = &[
         "get_json_object(json, path)",
         "The text at a path such as `$.a[0].b` or `$.a[*].b`, or NULL.",
         |c| extract(c, |path| Ok(Path::new(path))),
+    ),
+    function(
+        "schema_of_json(json)",
+        "The type of a literal sample, as `from_json` takes it.",
+        |c| Ok(lit(type_name(&infer::type_of(&c.literal_text(0)?)?))),
     ),
     function("__json_member(json, key)", "", |c| {
         extract(c, |key| Ok(Some(Path::member(key))))

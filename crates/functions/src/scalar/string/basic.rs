@@ -324,14 +324,14 @@ fn trim(c: Call) -> Result<Expr> {
     c.taking(&[STRING])?.returning(STRING, move |a| {
         let (unwanted, text) = (a.text(0), a.text(1));
         a.slices(|row| {
-            let strip = |character| unwanted[row].contains(character);
+            let strip = |character: char| unwanted[row].contains(character);
             let text = if start {
-                text[row].trim_start_matches(|c: char| strip(c))
+                text[row].trim_start_matches(strip)
             } else {
                 &text[row]
             };
             Ok(Some(if end {
-                text.trim_end_matches(|c: char| strip(c))
+                text.trim_end_matches(strip)
             } else {
                 text
             }))

@@ -10,10 +10,7 @@ pub const FUNCTIONS: &[Function] = &[
     function(
         "format_string|printf(format[, value, ...])",
         "Java's `String.format`.",
-        |c| {
-            c.coerce(0, &STRING)?
-                .library(spark::format_string(), STRING)
-        },
+        |c| as_java_prints(c.coerce(0, &STRING)?)?.library(spark::format_string(), STRING),
     ),
     function(
         "format_number(number, places)",
@@ -78,4 +75,28 @@ fn format_number(a: &mut Args) -> Result<ArrayRef> {
         }
         Ok(places == 0 || write!(out, ".{fraction:0<places$}").is_ok())
     })
+}
+
+/// Prepares the values that the library would print unlike Java: a `%s` is cast to text, and a
+/// `%f` is rounded half up.
+fn as_java_prints(mut c: Call) -> Result<Call> {
+    let format = c
+        .constant_text(0)
+        .filter(|format| !format.contains(['$', '<']))
+        .unwrap_or_default();
+    let format = format.replace("%%", "").replace("%n", "");
+    for (at, specifier) in format.split('%').enumerate().take(c.len()).skip(1) {
+        let (flags, conversion) =
+            specifier.split_at(specifier.find(char::is_alphabetic).unwrap_or(0));
+        if conversion.starts_with(['s', 'S']) {
+            c = c.cast(at, &STRING)?;
+        } else if conversion.starts_with('f') && c.types[at].is_floating() {
+            let places: i32 = flags
+                .split_once('.')
+                .and_then(|(_, places)| places.parse().ok())
+                .unwrap_or(6);
+            c.args[at] = c.other("round", vec![c.arg(at), lit(places)])?;
+        }
+    }
+    Ok(c)
 }
