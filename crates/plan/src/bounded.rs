@@ -16,7 +16,7 @@ use futures::{StreamExt, stream};
 use rillway_operators::make_batch;
 
 use crate::fence::Fence;
-use crate::lower::join::temporal;
+use crate::lower::join::{copies, temporal};
 use crate::source::CatalogSource;
 use crate::{Catalog, Result, windows};
 
@@ -44,7 +44,7 @@ impl BoundedPlan {
         state: SessionState,
         catalog: &dyn Catalog,
     ) -> Result<Self> {
-        let plan = windows::to_relational(temporal::rewrite(plan)?)?;
+        let plan = windows::to_relational(temporal::rewrite(copies::pair_off(plan)?)?)?;
         let plan = plan.transform_up_with_subqueries(|plan| {
             if let Some(fence) = Fence::of(&plan) {
                 return Ok(Transformed::yes(fence.input.clone()));

@@ -16,13 +16,14 @@ use datafusion::physical_expr::PhysicalExpr;
 use rillway_operators::{Now, timestamp_type};
 
 use crate::fence::{Fence, FenceKind};
-use crate::lower::join::temporal;
+use crate::lower::join::{copies, scalar, temporal};
 use crate::windows;
 
 pub(crate) fn for_stream(
     plan: LogicalPlan,
     state: &mut SessionState,
 ) -> crate::Result<LogicalPlan> {
+    let plan = scalar::check_scalar_subqueries(copies::pair_off(plan)?)?;
     let plan = windows::to_incremental(temporal::rewrite(plan)?)?;
     let plan = plan
         .transform_up_with_subqueries(|plan| use_step_clock(plan)?.map_data(fence_parsed_columns))?

@@ -2,7 +2,9 @@
 
 mod as_of;
 pub(super) mod bounds;
+pub(crate) mod copies;
 mod not_in;
+pub(crate) mod scalar;
 mod side;
 pub(crate) mod temporal;
 
