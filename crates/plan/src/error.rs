@@ -50,7 +50,7 @@ impl PlanError {
 
     pub(crate) fn unknown_column(name: &str, mut known: Vec<String>) -> Self {
         const LISTED: usize = 20;
-        known.retain(|column| !column.starts_with("__"));
+        known.retain(|column| !column.starts_with("__") && column == crate::names::shown(column));
         let mut seen = std::collections::HashSet::new();
         known.retain(|column| seen.insert(column.clone()));
         let last_part = name.rsplit('.').next().unwrap_or(name);
@@ -142,6 +142,12 @@ fn from_schema_error(error: &SchemaError) -> PlanError {
 
 /// Rewords the commonest of DataFusion's messages, which speak of its own plan nodes.
 fn plain_words(message: &str) -> String {
+    if message.starts_with("Cannot create filter with non-boolean") {
+        return "a condition must be BOOLEAN. Compare the value with another.".to_owned();
+    }
+    if message.starts_with("Too many columns!") {
+        return "this subquery must give one column. To match on several, use EXISTS.".to_owned();
+    }
     let ungrouped = message.split_once("must be in GROUP BY or an aggregate function");
     match ungrouped.and_then(|(_, rest)| rest.split('"').nth(1)) {
         Some(column) => {

@@ -29,8 +29,6 @@ pub(crate) fn plain_rows(query: &Query) -> Option<&[Row]> {
     let plain = query.with.is_none()
         && query.order_by.is_none()
         && query.limit_clause.is_none()
-        && query.fetch.is_none()
-        && query.locks.is_empty()
         && query.pipe_operators.is_empty();
     (plain && !syntax::has_subquery(values)).then_some(&values.rows)
 }

@@ -1,9 +1,8 @@
-//! Refuses the clauses that sqlparser reads and nothing here acts on, and respells those that
+//! Refuses the clauses that the parser lets through and nothing here acts on, and respells those that
 //! DataFusion knows only in another form.
 
 use rillway_sql::ast::{
-    Expr, GroupByExpr, GroupByWithModifier, LimitClause, OrderByKind, Query, Select, TableFactor,
-    Value,
+    Expr, GroupByExpr, GroupByWithModifier, OrderByKind, Query, Select, TableFactor,
 };
 
 use crate::{PlanError, Result};
@@ -20,24 +19,16 @@ fn refuse(clauses: &[(bool, &str, &str)]) -> Result<()> {
 
 const REMOVE: &str = "Remove it.";
 
-pub(super) fn check_query(query: &mut Query) -> Result<()> {
-    let order_by = query.order_by.as_ref();
-    let fills = order_by.is_some_and(|order_by| match &order_by.kind {
-        OrderByKind::Expressions(keys) => keys.iter().any(|key| key.with_fill.is_some()),
-        OrderByKind::All(_) => false,
+pub(super) fn check_query(query: &Query) -> Result<()> {
+    let fills = query.order_by.as_ref().is_some_and(|order_by| {
+        order_by.interpolate.is_some()
+            || matches!(&order_by.kind, OrderByKind::Expressions(keys) if keys.iter().any(|key| key.with_fill.is_some()))
     });
-    let fetch = query.fetch.as_ref();
     refuse(&[
         (
             query.with.as_ref().is_some_and(|with| with.recursive),
             "WITH RECURSIVE",
             "Write out each level.",
-        ),
-        (!query.locks.is_empty(), "FOR UPDATE or FOR SHARE", REMOVE),
-        (
-            query.for_clause.is_some(),
-            "FOR JSON, XML or BROWSE",
-            "Use to_json().",
         ),
         (query.settings.is_some(), "SETTINGS", "Use SET."),
         (
@@ -50,44 +41,8 @@ pub(super) fn check_query(query: &mut Query) -> Result<()> {
             "The pipe operator",
             "Use subqueries.",
         ),
-        (
-            fills || order_by.is_some_and(|order_by| order_by.interpolate.is_some()),
-            "WITH FILL",
-            REMOVE,
-        ),
-        (
-            fetch.is_some_and(|fetch| fetch.with_ties),
-            "WITH TIES",
-            "Filter on rank().",
-        ),
-        (
-            fetch.is_some_and(|fetch| fetch.percent),
-            "FETCH … PERCENT",
-            "Use LIMIT.",
-        ),
-    ])?;
-    if let Some(fetch) = query.fetch.take() {
-        let count = fetch
-            .quantity
-            .unwrap_or_else(|| Expr::value(Value::Number("1".into(), false)));
-        let empty = LimitClause::LimitOffset {
-            limit: None,
-            offset: None,
-            limit_by: Vec::new(),
-        };
-        match query.limit_clause.get_or_insert(empty) {
-            LimitClause::LimitOffset {
-                limit: limit @ None,
-                ..
-            } => *limit = Some(count),
-            _ => {
-                return Err(PlanError::invalid(
-                    "a query takes LIMIT or FETCH, not both.",
-                ));
-            }
-        }
-    }
-    Ok(())
+        (fills, "WITH FILL", REMOVE),
+    ])
 }
 
 pub(super) fn check_select(select: &mut Select) -> Result<()> {
@@ -96,22 +51,12 @@ pub(super) fn check_select(select: &mut Select) -> Result<()> {
         && select.sort_by.is_empty());
     refuse(&[
         (
-            !select.optimizer_hints.is_empty(),
-            "An optimizer hint",
-            REMOVE,
-        ),
-        (
             select.select_modifiers.is_some(),
             "This SELECT modifier",
             REMOVE,
         ),
         (select.top.is_some(), "TOP", "Use LIMIT."),
         (select.exclude.is_some(), "EXCLUDE", "Use * EXCEPT (…)."),
-        (
-            select.into.is_some(),
-            "SELECT INTO",
-            "Use INSERT INTO … SELECT.",
-        ),
         (select.prewhere.is_some(), "PREWHERE", "Use WHERE."),
         (!select.connect_by.is_empty(), "CONNECT BY", "Use joins."),
         (
@@ -149,22 +94,16 @@ pub(super) fn check_select(select: &mut Select) -> Result<()> {
 }
 
 pub(super) fn check_factor(factor: &TableFactor) -> Result<()> {
-    const SAMPLE: (&str, &str) = ("TABLESAMPLE", "Filter on rand() or on a hash of a key.");
-    const ORDINALITY: (&str, &str) = ("WITH ORDINALITY", "Use posexplode().");
     match factor {
         TableFactor::Table {
             args,
             with_hints,
             version,
-            with_ordinality,
             partitions,
             json_path,
-            sample,
             index_hints,
             ..
         } => refuse(&[
-            (sample.is_some(), SAMPLE.0, SAMPLE.1),
-            (*with_ordinality, ORDINALITY.0, ORDINALITY.1),
             (
                 version.is_some(),
                 "Reading a table as of a time",
@@ -188,14 +127,13 @@ pub(super) fn check_factor(factor: &TableFactor) -> Result<()> {
                 REMOVE,
             ),
         ]),
-        TableFactor::Derived { sample, .. } => refuse(&[(sample.is_some(), SAMPLE.0, SAMPLE.1)]),
         TableFactor::Function {
             with_ordinality, ..
         }
         | TableFactor::UNNEST {
             with_ordinality, ..
-        } => refuse(&[(*with_ordinality, ORDINALITY.0, ORDINALITY.1)]),
-        TableFactor::NestedJoin { .. } => Ok(()),
+        } => refuse(&[(*with_ordinality, "WITH ORDINALITY", "Use posexplode().")]),
+        TableFactor::Derived { .. } | TableFactor::NestedJoin { .. } => Ok(()),
         TableFactor::Pivot { .. } => {
             refuse(&[(true, "PIVOT", "Use aggregates with FILTER (WHERE …).")])
         }

@@ -1,32 +1,46 @@
 //! Plans the items of a `FROM` clause, and gathers their columns.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{DFSchema, DFSchemaRef, TableReference};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use rillway_sql::ast::{
-    Ident, Join, JoinConstraint, JoinOperator, LateralView, Select, SelectItem, SetExpr, Spanned,
-    TableAlias, TableFactor, TableVersion, TableWithJoins,
+    Ident, Join, JoinOperator, LateralView, Select, SelectItem, SetExpr, Spanned, TableAlias,
+    TableFactor, TableVersion, TableWithJoins,
 };
 
-use super::{Binder, clauses, group_window, syntax};
+use super::resolve::Scope;
+use super::{Binder, clauses, group_window, syntax, using};
 use crate::lower::join::temporal;
 use crate::{PlanError, Result, names};
 
 impl Binder<'_> {
-    pub(super) fn bind_from(&mut self, select: &mut Select) -> Result<DFSchemaRef> {
-        let mut columns = Arc::new(DFSchema::empty());
+    pub(super) fn bind_from(&mut self, select: &mut Select) -> Result<Scope> {
+        let mut scope = Scope::of(Arc::new(DFSchema::empty()));
         for tables in &mut select.from {
-            self.bind_joins(tables, &mut columns)?;
+            self.bind_joins(tables, &mut scope)?;
         }
         for view in 0..select.lateral_views.len() {
-            self.resolve_against(&mut select.lateral_views[view].lateral_view, &columns)?;
+            self.resolve(&mut select.lateral_views[view].lateral_view, &scope)?;
             let all = SelectItem::Wildcard(Default::default());
-            let generated = self.probe(all, &select.from, &select.lateral_views[..=view])?;
-            Arc::make_mut(&mut columns).merge(&generated);
+            let all = self.probe(all, &select.from, &select.lateral_views[..=view])?;
+            let generated = all.iter().filter(|(table, field)| {
+                scope
+                    .columns
+                    .index_of_column_by_name(*table, field.name())
+                    .is_none()
+            });
+            let generated = generated
+                .map(|(table, field)| (table.cloned(), Arc::clone(field)))
+                .collect();
+            scope.add(&DFSchema::new_with_metadata(
+                generated,
+                all.metadata().clone(),
+            )?)?;
         }
-        Ok(columns)
+        Ok(scope)
     }
 
     /// The columns that `item` would give over a bound `FROM`.
@@ -43,44 +57,23 @@ impl Binder<'_> {
         Ok(Arc::clone(self.plan_bound(query)?.schema()))
     }
 
-    fn bind_joins(&mut self, tables: &mut TableWithJoins, columns: &mut DFSchemaRef) -> Result<()> {
-        self.bind_factor(&mut tables.relation, columns, false)?;
+    fn bind_joins(&mut self, tables: &mut TableWithJoins, scope: &mut Scope) -> Result<()> {
+        let left = scope.listed.len();
+        self.bind_factor(&mut tables.relation, scope)?;
         for join in &mut tables.joins {
             mark_temporal(join)?;
-            let by_name = matches!(
-                constraint(join),
-                Some(JoinConstraint::Using(_) | JoinConstraint::Natural)
-            );
-            self.bind_factor(&mut join.relation, columns, by_name)?;
-            self.resolve_against(&mut join.join_operator, columns)?;
-            if let Some(JoinConstraint::Using(keys)) = constraint(join) {
-                for key in keys {
-                    let name = syntax::dotted(&syntax::parts(key));
-                    let field = columns
-                        .fields()
-                        .iter()
-                        .find(|field| names::same(field.name(), &name));
-                    let unknown = || {
-                        PlanError::unknown_column(&name, names::field_names(columns.as_arrow()))
-                            .at(key.span())
-                    };
-                    *key = Ident::new(field.ok_or_else(unknown)?.name()).into();
-                }
-            }
+            let right = scope.listed.len();
+            self.bind_factor(&mut join.relation, scope)?;
+            self.resolve(&mut join.join_operator, scope)?;
+            using::merge_sides(join, scope, left, right)?;
         }
         Ok(())
     }
 
-    /// With `by_name`, columns take the spelling of their namesakes to the left.
     #[recursive::recursive]
-    fn bind_factor(
-        &mut self,
-        factor: &mut TableFactor,
-        columns: &mut DFSchemaRef,
-        by_name: bool,
-    ) -> Result<()> {
+    fn bind_factor(&mut self, factor: &mut TableFactor, scope: &mut Scope) -> Result<()> {
         clauses::check_factor(factor).map_err(|error| error.at(factor.span()))?;
-        let (mut plan, alias, lateral) = match factor {
+        let (plan, alias) = match factor {
             TableFactor::Table {
                 name,
                 alias,
@@ -92,34 +85,38 @@ impl Binder<'_> {
                 (
                     self.plan_named(name, with_hints)?,
                     alias.take().or(own_name),
-                    false,
                 )
             }
             TableFactor::Table { alias, .. } => {
                 let alias = alias.take();
-                (self.plan_table_function(factor.clone())?, alias, false)
+                (self.plan_table_function(factor.clone())?, alias)
             }
             TableFactor::Derived {
-                lateral,
+                lateral: false,
                 subquery,
                 alias,
                 ..
             } => {
                 let subquery =
                     std::mem::replace(subquery.as_mut(), syntax::select(Vec::new(), None));
-                let plan = match lateral {
-                    true => {
-                        self.enclosed(Arc::clone(columns), |binder| binder.plan_query(subquery))?
-                    }
-                    false => self.plan_subquery(subquery)?,
-                };
-                (plan, alias.take(), *lateral)
+                (self.plan_subquery(subquery)?, alias.take())
+            }
+            // DataFusion must plan a lateral subquery itself, to see what it takes from the left.
+            TableFactor::Derived {
+                subquery, alias, ..
+            } => {
+                let plan = self.enclosed(Arc::clone(&scope.columns), |binder| {
+                    binder.bind_query(subquery)?;
+                    binder.plan_bound(subquery.as_ref().clone())
+                })?;
+                let alias = alias.get_or_insert_with(|| self.fresh_alias());
+                return scope.add(aliased(plan, alias)?.schema());
             }
             TableFactor::NestedJoin {
                 table_with_joins,
                 alias: None,
             } => {
-                return self.bind_joins(table_with_joins, columns);
+                return self.bind_joins(table_with_joins, scope);
             }
             TableFactor::NestedJoin {
                 table_with_joins,
@@ -132,56 +129,27 @@ impl Binder<'_> {
                 (
                     self.plan_query(syntax::select_all([], joined))?,
                     alias.take(),
-                    false,
                 )
             }
             TableFactor::Function { alias, .. } | TableFactor::UNNEST { alias, .. } => {
                 let alias = alias.clone();
-                self.resolve_against(factor, columns)?;
-                let Some(alias) = alias else { return Ok(()) };
-                return add_untyped(
-                    columns,
-                    &alias.name.value,
-                    alias.columns.iter().map(|column| &column.name),
-                );
+                self.resolve(factor, scope)?;
+                return alias.map_or(Ok(()), |alias| scope.add(&untyped_columns(&alias)?));
             }
             _ => return Ok(()),
         };
-        if let Some(alias) = &alias {
-            plan = with_alias_columns(plan, alias)?;
-        }
-        if by_name {
-            let own = plan.schema().fields().iter().map(|field| field.name());
-            let spelling = |name: &String| {
-                names::position(columns.as_arrow(), name)
-                    .map_or(name, |at| columns.field(at).name())
-                    .clone()
-            };
-            let spellings = own.map(spelling).collect();
-            plan = rename(plan, spellings)?;
-        }
-        let name = alias.map_or_else(
-            || Ident::new(format!("__subquery_{}", self.planned_items)),
-            |alias| alias.name,
-        );
-        let plan = LogicalPlanBuilder::from(plan)
-            .alias(TableReference::bare(name.value.as_str()))?
-            .build()?;
-        *columns = Arc::new(
-            columns
-                .join(plan.schema())
-                .map_err(|error| PlanError::from(error).at(name.span))?,
-        );
-        let alias = Some(syntax::alias(name));
-        *factor = match lateral {
-            true => syntax::derived(
-                syntax::select_all([], self.register(plan, None)),
-                alias,
-                true,
-            ),
-            false => self.register(plan, alias),
-        };
+        let alias = alias.unwrap_or_else(|| self.fresh_alias());
+        let plan = aliased(plan, &alias)?;
+        scope
+            .add(plan.schema())
+            .map_err(|error| error.at(alias.name.span))?;
+        *factor = self.register(plan, Some(syntax::alias(alias.name)));
         Ok(())
+    }
+
+    fn fresh_alias(&mut self) -> TableAlias {
+        self.planned_items += 1;
+        syntax::alias(Ident::new(format!("__subquery_{}", self.planned_items)))
     }
 
     /// The item by which a query can read `plan`.
@@ -215,23 +183,29 @@ impl Binder<'_> {
     }
 }
 
-fn constraint(join: &mut Join) -> Option<&mut JoinConstraint> {
-    use JoinOperator::*;
-    match &mut join.join_operator {
-        Join(on)
-        | Inner(on)
-        | Left(on)
-        | LeftOuter(on)
-        | Right(on)
-        | RightOuter(on)
-        | FullOuter(on)
-        | LeftSemi(on)
-        | RightSemi(on)
-        | LeftAnti(on)
-        | RightAnti(on)
-        | AsOf { constraint: on, .. } => Some(on),
-        _ => None,
-    }
+fn aliased(plan: LogicalPlan, alias: &TableAlias) -> Result<LogicalPlan> {
+    let plan = with_alias_columns(plan, alias)?;
+    // Columns that only their qualifiers told apart.
+    let mut seen = HashSet::new();
+    let own = plan
+        .schema()
+        .fields()
+        .iter()
+        .map(|field| field.name())
+        .enumerate();
+    let distinct = own
+        .map(|(index, name)| {
+            if seen.insert(name) {
+                name.clone()
+            } else {
+                names::repeated(name, index)
+            }
+        })
+        .collect();
+    let builder = LogicalPlanBuilder::from(project_as(plan, distinct)?);
+    Ok(builder
+        .alias(TableReference::bare(alias.name.value.as_str()))?
+        .build()?)
 }
 
 /// Moves `FOR SYSTEM_TIME AS OF` into the join, and gives bare `SEMI` and `ANTI` their side.
@@ -251,19 +225,17 @@ fn mark_temporal(join: &mut Join) -> Result<()> {
     Ok(())
 }
 
-/// Adds a generator's columns, whose types only DataFusion will know.
-fn add_untyped<'n>(
-    columns: &mut DFSchemaRef,
-    table: &str,
-    added: impl Iterator<Item = &'n Ident>,
-) -> Result<()> {
-    let fields: Vec<_> = added
-        .map(|name| Field::new(&name.value, DataType::Null, true))
+/// A generator's columns, whose types only DataFusion will know.
+fn untyped_columns(alias: &TableAlias) -> Result<DFSchema> {
+    let fields: Vec<_> = alias
+        .columns
+        .iter()
+        .map(|column| Field::new(&column.name.value, DataType::Null, true))
         .collect();
-    let added =
-        DFSchema::try_from_qualified_schema(TableReference::bare(table), &Schema::new(fields))?;
-    *columns = Arc::new(columns.join(&added)?);
-    Ok(())
+    Ok(DFSchema::try_from_qualified_schema(
+        TableReference::bare(alias.name.value.as_str()),
+        &Schema::new(fields),
+    )?)
 }
 
 pub(super) fn with_alias_columns(plan: LogicalPlan, alias: &TableAlias) -> Result<LogicalPlan> {
@@ -292,7 +264,7 @@ pub(super) fn with_alias_columns(plan: LogicalPlan, alias: &TableAlias) -> Resul
 /// An empty list leaves the names as they are.
 pub(super) fn rename(plan: LogicalPlan, new_names: Vec<String>) -> Result<LogicalPlan> {
     let columns = plan.schema().columns();
-    if new_names.is_empty() || columns.iter().map(|column| &column.name).eq(&new_names) {
+    if new_names.is_empty() {
         return Ok(plan);
     }
     if new_names.len() != columns.len() {
@@ -306,6 +278,14 @@ pub(super) fn rename(plan: LogicalPlan, new_names: Vec<String>) -> Result<Logica
         return Err(PlanError::invalid(format!(
             "column \"{name}\" is listed twice."
         )));
+    }
+    project_as(plan, new_names)
+}
+
+fn project_as(plan: LogicalPlan, new_names: Vec<String>) -> Result<LogicalPlan> {
+    let columns = plan.schema().columns();
+    if columns.iter().map(|column| &column.name).eq(&new_names) {
+        return Ok(plan);
     }
     let renamed = columns.into_iter().zip(new_names);
     let renamed =

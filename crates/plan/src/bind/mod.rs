@@ -11,7 +11,9 @@ mod group_window;
 mod relation;
 mod resolve;
 mod select;
+mod sets;
 pub(crate) mod syntax;
+mod using;
 mod wildcard;
 
 use std::cell::RefCell;
@@ -191,11 +193,16 @@ impl<'a> Binder<'a> {
         match body {
             SetExpr::Select(select) => self.bind_select(select, None),
             SetExpr::Query(query) => self.bind_query(query),
-            SetExpr::SetOperation { left, right, .. } => {
-                self.bind_body(left)?;
-                self.bind_body(right)
+            SetExpr::SetOperation { .. } => self.bind_set_operation(body),
+            SetExpr::Values(values) => {
+                self.resolve_alone(values)?;
+                let plan = self.plan_bound(syntax::query(body.clone()))?;
+                let names = (1..=plan.schema().fields().len())
+                    .map(|number| format!("col{number}"))
+                    .collect();
+                *body = self.read(from::rename(plan, names)?);
+                Ok(())
             }
-            SetExpr::Values(values) => self.resolve_alone(values),
             _ => Err(PlanError::invalid("a query must be a SELECT or VALUES.")),
         }
     }

@@ -8,9 +8,8 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, DFSchemaRef};
 use rillway_sql::ast::{
-    AccessExpr, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
-    LambdaFunction, ObjectName, OneOrManyWithParens, Query, Spanned, Value, VisitMut, VisitorMut,
-    visit_expressions_mut,
+    AccessExpr, Expr, Ident, LambdaFunction, OneOrManyWithParens, Query, Spanned, Value, VisitMut,
+    VisitorMut, WindowSpec, WindowType, visit_expressions_mut,
 };
 
 use super::expand::{finish, flow};
@@ -21,31 +20,67 @@ use crate::{PlanError, Result, names};
 #[derive(Clone)]
 pub(super) struct Scope {
     pub columns: DFSchemaRef,
+    /// The name and value of each column that `*` stands for.
+    pub listed: Vec<(String, Expr)>,
+    /// Whether a join has made two keys one column, which only `listed` knows.
+    pub merges_keys: bool,
     /// The names that the window in `GROUP BY` provides. They hide columns, except inside an
     /// aggregate function.
     pub window: Vec<(String, Expr)>,
     /// The select list's named items, already resolved.
     pub aliases: Vec<(Ident, Expr)>,
     pub aliases_are: Aliases,
+    /// In `HAVING`, the keys.
+    pub grouped: Option<Vec<Expr>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Aliases {
     /// In `ORDER BY` they hide columns.
     Preferred,
-    /// In `GROUP BY`, `HAVING` and `QUALIFY` columns hide them.
+    /// In `GROUP BY` and `QUALIFY` columns hide them, and in `HAVING` the grouped ones do.
     Visible,
     /// A later item of the select list repeats the aliased expression.
     Inlined,
 }
 
 impl Scope {
+    pub fn add(&mut self, columns: &DFSchema) -> Result<()> {
+        self.columns = Arc::new(self.columns.join(columns)?);
+        self.listed.extend(columns.iter().map(|(table, field)| {
+            let parts = table
+                .map(|table| table.table())
+                .into_iter()
+                .chain([field.name().as_str()]);
+            (
+                field.name().clone(),
+                syntax::path(parts.map(Ident::new).collect()),
+            )
+        }));
+        Ok(())
+    }
+
+    /// The value of the one listed column with this name.
+    fn only(&self, name: &Ident) -> Option<&Expr> {
+        let mut matches = self
+            .listed
+            .iter()
+            .filter(|(listed, _)| names::same(listed, &name.value));
+        matches
+            .next()
+            .filter(|_| matches.next().is_none())
+            .map(|(_, value)| value)
+    }
+
     pub fn of(columns: DFSchemaRef) -> Self {
         Self {
             columns,
+            listed: Vec::new(),
+            merges_keys: false,
             window: Vec::new(),
             aliases: Vec::new(),
             aliases_are: Aliases::Inlined,
+            grouped: None,
         }
     }
 }
@@ -133,7 +168,31 @@ impl Resolver<'_, '_> {
             self.rewritten = true;
             return Ok(Some(window));
         }
+        let unqualified = column.as_ref().is_some_and(|(parts, _)| parts.len() == 1);
+        if let Some(((_, value), keys)) = alias.zip(scope.grouped.as_ref())
+            && unqualified
+            && self.column_calls == 0
+            && !keys.iter().any(|key| {
+                syntax::path_of(key)
+                    .and_then(<[Ident]>::last)
+                    .is_some_and(|key| names::same(&key.value, &first.value))
+            })
+        {
+            return Ok(Some(syntax::fields(
+                Expr::Nested(Box::new(value.clone())),
+                rest,
+            )));
+        }
         if let Some((mut parts, data_type)) = column {
+            // Unqualified, DataFusion would see two keys, or take the column for the alias.
+            let shadowed = alias.is_some() && scope.aliases_are == Aliases::Preferred;
+            if let Some(value) = scope
+                .only(first)
+                .filter(|_| unqualified && (scope.merges_keys || shadowed))
+            {
+                self.rewritten = true;
+                return Ok(Some(syntax::fields(value.clone(), rest)));
+            }
             parts.extend(struct_fields(data_type, path, parts.len())?);
             return Ok(Some(syntax::path(parts)));
         }
@@ -181,6 +240,16 @@ impl Resolver<'_, '_> {
             self.rewritten = true;
             self.binder.bind_window_call(expr)?;
         } else if let Expr::Function(call) = expr {
+            if let Some(
+                WindowType::NamedWindow(name)
+                | WindowType::WindowSpec(WindowSpec {
+                    window_name: Some(name),
+                    ..
+                }),
+            ) = &mut call.over
+            {
+                name.value = name.value.to_lowercase();
+            }
             self.binder
                 .suspects
                 .push((syntax::lowercase(&call.name), call.name.span()));
@@ -217,7 +286,7 @@ impl VisitorMut for Resolver<'_, '_> {
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<PlanError> {
         if self.subqueries == 0 {
             separate_fields(expr);
-            expand_struct_wildcards(expr, &self.scope.columns);
+            expand_struct_wildcards(expr, self.scope);
             name_struct_fields(expr);
             self.column_calls += usize::from(self.reads_columns(expr));
             if let Expr::Lambda(lambda) = expr {
@@ -335,76 +404,38 @@ pub(super) fn restore_fields(node: &mut impl VisitMut) {
 }
 
 /// Lists the columns in `struct(*)` and `struct(t.*)`.
-fn expand_struct_wildcards(expr: &mut Expr, columns: &DFSchema) {
-    let listed = |table: Option<&ObjectName>| {
-        let wanted = table.map(syntax::lowercase);
-        let chosen = columns
-            .iter()
-            .filter(|(of, _)| wanted.is_none() || of.map(|of| of.table().to_lowercase()) == wanted);
-        let parts = chosen.map(|(of, field)| {
-            of.map(|of| of.table())
-                .into_iter()
-                .chain([field.name().as_str()])
-        });
-        let listed: Vec<_> = parts
-            .map(|parts| syntax::path(parts.map(Ident::new).collect()))
-            .collect();
-        (!listed.is_empty()).then_some(listed)
+fn expand_struct_wildcards(expr: &mut Expr, scope: &Scope) {
+    let Expr::Struct { values, .. } = expr else {
+        return;
     };
-    let is_struct = syntax::is_call(expr, "struct");
-    match expr {
-        Expr::Struct { values, .. } => {
-            let expanded = |value: Expr| {
-                let listed = match &value {
-                    Expr::Wildcard(_) => listed(None),
-                    Expr::QualifiedWildcard(table, _) => listed(Some(table)),
-                    _ => None,
-                };
-                listed.unwrap_or_else(|| vec![value])
-            };
-            *values = values.drain(..).flat_map(expanded).collect();
-        }
-        Expr::Function(Function {
-            args: FunctionArguments::List(list),
-            ..
-        }) if is_struct => {
-            let expanded = |arg: FunctionArg| {
-                let listed = match &arg {
-                    FunctionArg::Unnamed(FunctionArgExpr::Wildcard) => listed(None),
-                    FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(table)) => {
-                        listed(Some(table))
-                    }
-                    _ => None,
-                };
-                let argument = |value| FunctionArg::Unnamed(FunctionArgExpr::Expr(value));
-                listed.map_or_else(
-                    || vec![arg],
-                    |listed| listed.into_iter().map(argument).collect(),
-                )
-            };
-            list.args = list.args.drain(..).flat_map(expanded).collect();
-        }
-        _ => {}
-    }
+    let expanded = |value: Expr| {
+        let table = match &value {
+            Expr::Wildcard(_) => None,
+            Expr::QualifiedWildcard(table, _) => Some(syntax::lowercase(table)),
+            _ => return vec![value],
+        };
+        let in_table = |column: &Expr| match (&table, syntax::path_of(column)) {
+            (Some(table), Some([of, _])) => names::same(table, &of.value),
+            (table, _) => table.is_none(),
+        };
+        let listed = scope.listed.iter().filter(|(_, column)| in_table(column));
+        let named = listed.map(|(name, column)| Expr::Named {
+            expr: Box::new(column.clone()),
+            name: Ident::new(names::shown(name)),
+        });
+        Some(named.collect::<Vec<_>>())
+            .filter(|named| !named.is_empty())
+            .unwrap_or_else(|| vec![value])
+    };
+    *values = values.drain(..).flat_map(expanded).collect();
 }
 
 /// The fields of `struct(a, b.c)` keep the names as written.
 fn name_struct_fields(expr: &mut Expr) {
-    let is_struct = syntax::is_call(expr, "struct");
-    let values: Vec<&mut Expr> = match expr {
-        Expr::Struct { values, fields } if fields.is_empty() => values.iter_mut().collect(),
-        Expr::Function(call) if is_struct => match &mut call.args {
-            FunctionArguments::List(list) => (list.args.iter_mut())
-                .filter_map(|arg| match arg {
-                    FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value),
-                    _ => None,
-                })
-                .collect(),
-            _ => return,
-        },
-        _ => return,
+    let Expr::Struct { values, fields } = expr else {
+        return;
     };
-    for value in values {
+    for value in values.iter_mut().filter(|_| fields.is_empty()) {
         if let Some([.., name]) = syntax::path_of(value) {
             *value = Expr::Named {
                 name: name.clone(),

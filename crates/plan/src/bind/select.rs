@@ -5,12 +5,12 @@ use std::ops::ControlFlow;
 
 use datafusion::common::DFSchema;
 use rillway_sql::ast::{
-    AccessExpr, Expr, GroupByExpr, Ident, OrderBy, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, Value, VisitMut, VisitorMut,
+    AccessExpr, Expr, GroupByExpr, Ident, NamedWindowDefinition, NamedWindowExpr, OrderBy, Query,
+    Select, SelectItem, SelectItemQualifiedWildcardKind, Value, VisitMut, VisitorMut,
 };
 
 use super::resolve::{Aliases, Scope};
-use super::{Binder, clauses, group_window, syntax};
+use super::{Binder, clauses, group_window, syntax, wildcard};
 use crate::{Result, names};
 
 impl Binder<'_> {
@@ -21,7 +21,7 @@ impl Binder<'_> {
     ) -> Result<()> {
         clauses::check_select(select)?;
         let table_window = self.absorb_window_table(select)?;
-        let mut scope = Scope::of(self.bind_from(select)?);
+        let mut scope = self.bind_from(select)?;
         self.resolve(&mut select.selection, &scope)?;
 
         // The window comes first, because the select list refers to it. Other keys come last,
@@ -46,12 +46,26 @@ impl Binder<'_> {
 
         for mut item in std::mem::take(&mut select.projection) {
             self.bind_item(&mut item, &mut scope)?;
-            let items = self.expand_struct(item, select, &scope)?;
+            let items = match item {
+                SelectItem::Wildcard(options) if scope.merges_keys => {
+                    wildcard::list(scope.listed.clone(), &options)?
+                }
+                item => self.expand_struct(item, select, &scope)?,
+            };
             select.projection.extend(items);
         }
         mark_repeats(select, &scope.columns);
 
         self.resolve(&mut select.named_window, &scope)?;
+        for NamedWindowDefinition(name, definition) in &mut select.named_window {
+            let base = match definition {
+                NamedWindowExpr::NamedWindow(base) => Some(base),
+                NamedWindowExpr::WindowSpec(spec) => spec.window_name.as_mut(),
+            };
+            for name in base.into_iter().chain([name]) {
+                name.value = name.value.to_lowercase();
+            }
+        }
         scope.aliases_are = Aliases::Visible;
         if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
             for (_, key) in keys
@@ -62,7 +76,11 @@ impl Binder<'_> {
                 self.resolve(key, &scope)?;
             }
         }
+        if let GroupByExpr::Expressions(keys, _) = &select.group_by {
+            scope.grouped = Some(keys.clone());
+        }
         self.resolve(&mut select.having, &scope)?;
+        scope.grouped = None;
         self.resolve(&mut select.qualify, &scope)?;
         scope.aliases_are = Aliases::Preferred;
         self.resolve(&mut select.distinct, &scope)?;

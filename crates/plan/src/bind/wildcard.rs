@@ -47,32 +47,16 @@ impl Binder<'_> {
                 type_name(&data_type)
             ));
         };
-        if options.opt_exclude.is_some()
-            || options.opt_replace.is_some()
-            || options.opt_rename.is_some()
-            || options.opt_alias.is_some()
-        {
-            return refuse("a struct's .* takes no clause but EXCEPT.".to_owned());
-        }
-        let mut kept: Vec<_> = fields.iter().map(|field| field.name().clone()).collect();
-        for name in options
-            .opt_except
-            .iter()
-            .flat_map(|list| std::iter::once(&list.first_element).chain(&list.additional_elements))
-        {
-            match kept
-                .iter()
-                .position(|field| names::same(field, &name.value))
-            {
-                Some(index) => drop(kept.remove(index)),
-                None => return Err(PlanError::unknown_column(&name.value, kept).at(name.span)),
-            }
-        }
-        let field = |alias: Ident| SelectItem::ExprWithAlias {
-            expr: syntax::fields(owner.clone(), std::slice::from_ref(&alias)),
-            alias,
+        let field = |name: &String| {
+            (
+                name.clone(),
+                syntax::fields(owner.clone(), &[Ident::new(name)]),
+            )
         };
-        Ok(kept.into_iter().map(Ident::new).map(field).collect())
+        list(
+            fields.iter().map(|nested| field(nested.name())).collect(),
+            &options,
+        )
     }
 
     pub(super) fn bind_wildcard_owner(
@@ -125,4 +109,39 @@ impl Binder<'_> {
         }
         Ok(())
     }
+}
+
+/// An item for each of `columns` that `options` leaves in.
+pub(super) fn list(
+    mut columns: Vec<(String, Expr)>,
+    options: &WildcardAdditionalOptions,
+) -> Result<Vec<SelectItem>> {
+    if options.opt_exclude.is_some()
+        || options.opt_replace.is_some()
+        || options.opt_rename.is_some()
+        || options.opt_alias.is_some()
+    {
+        return Err(PlanError::invalid("this * takes no clause but EXCEPT.")
+            .at(options.wildcard_token.0.span));
+    }
+    let excepted = options.opt_except.iter();
+    for name in excepted
+        .flat_map(|list| std::iter::once(&list.first_element).chain(&list.additional_elements))
+    {
+        let Some(index) = columns
+            .iter()
+            .position(|(column, _)| names::same(column, &name.value))
+        else {
+            let known = columns.into_iter().map(|(column, _)| column).collect();
+            return Err(PlanError::unknown_column(&name.value, known).at(name.span));
+        };
+        columns.remove(index);
+    }
+    Ok(columns
+        .into_iter()
+        .map(|(name, expr)| SelectItem::ExprWithAlias {
+            expr,
+            alias: Ident::new(name),
+        })
+        .collect())
 }
