@@ -2,10 +2,13 @@
 
 use datafusion::common::Result;
 use rillway_sql::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, NullTreatment, Value,
+    DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
+    FunctionArguments, Ident, NullTreatment, Value,
 };
 
-use super::build::{argument, argument_list, arguments, call, function_name, rename, take, text};
+use super::build::{
+    argument, argument_list, arguments, call, call_with, function_name, rename, take, text,
+};
 use crate::bind::is_scalar_function;
 use crate::error::refuse;
 use crate::{aggregate, generator};
@@ -73,6 +76,17 @@ fn normalize_aggregate(name: &str, function: &mut Function) -> Result<()> {
         return Ok(());
     };
     match main_name {
+        // DataFusion counts the distinct values of one argument only.
+        "count"
+            if list.args.len() > 1
+                && list.duplicate_treatment == Some(DuplicateTreatment::Distinct) =>
+        {
+            let values = std::mem::take(&mut list.args);
+            list.args.push(argument(call_with(
+                vec![Ident::new("__whole_row")].into(),
+                values,
+            )));
+        }
         "count_if" => {
             let [FunctionArg::Unnamed(FunctionArgExpr::Expr(test))] = &mut list.args[..] else {
                 refuse!("count_if takes one argument; write count_if(condition)")
@@ -121,8 +135,7 @@ fn normalize_aggregate(name: &str, function: &mut Function) -> Result<()> {
         }
         _ => {}
     }
-    let ordered =
-        |clause: &_| matches!(clause, rillway_sql::ast::FunctionArgumentClause::OrderBy(_));
+    let ordered = |clause: &_| matches!(clause, FunctionArgumentClause::OrderBy(_));
     if !function.within_group.is_empty()
         || argument_list(function).is_some_and(|list| list.clauses.iter().any(ordered))
     {

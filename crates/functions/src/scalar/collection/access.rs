@@ -4,11 +4,22 @@ use arrow::array::make_comparator;
 use datafusion::functions::core::{get_field, named_struct};
 use rillway_sql::nearest;
 
-use super::lists::{as_list, assemble, items, select};
+use super::lists::{as_list, assemble, items, select, structure};
 use crate::scalar::prelude::*;
 
 pub const FUNCTIONS: &[Function] = &[
     function("__field(value, name)", "", field),
+    // A struct of the values, which is NULL if any of them is.
+    function("__whole_row(value, ...)", "", |c| {
+        let returns = struct_of(
+            c.types
+                .iter()
+                .enumerate()
+                .map(|(at, kind)| (at.to_string(), kind.clone())),
+        );
+        c.named("whole_row")
+            .returning(returns, |a| structure(&a.returns, a.arrays()?, a.nulls()))
+    }),
     function("__item(collection, key)", "", |c| match c.types[0] {
         DataType::Struct(_) => field(c),
         DataType::Map(..) => lookup(c),
