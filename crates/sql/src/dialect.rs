@@ -89,6 +89,12 @@ impl Dialect for RillwayDialect {
                 }))
             }
             Token::Word(word) if word.keyword == Keyword::INTERVAL => Some(interval(parser)),
+            Token::Word(word)
+                if word.keyword == Keyword::STRUCT
+                    && parser.peek_nth_token_ref(1).token == Token::LParen =>
+            {
+                Some(struct_values(parser))
+            }
             // sqlparser tries `position(a IN b)` first, which doubles the time at each nested call.
             Token::Word(word) if word.keyword == Keyword::POSITION && has_two_arguments(parser) => {
                 Some(
@@ -115,6 +121,28 @@ impl Dialect for RillwayDialect {
             }
         }))
     }
+}
+
+/// `struct(…)`, whose values may be `*` and `t.*`.
+fn struct_values(parser: &mut Parser) -> Parsed {
+    parser.advance_token();
+    parser.expect_token(&Token::LParen)?;
+    let value = |parser: &mut Parser| {
+        let expr = parser.parse_wildcard_expr()?;
+        Ok(match parser.parse_keyword(Keyword::AS) {
+            true => Expr::Named {
+                expr: Box::new(expr),
+                name: parser.parse_identifier()?,
+            },
+            false => expr,
+        })
+    };
+    let values = parser.parse_comma_separated0(value, Token::RParen)?;
+    parser.expect_token(&Token::RParen)?;
+    Ok(Expr::Struct {
+        values,
+        fields: Vec::new(),
+    })
 }
 
 /// Whether the word just read, which could be an alias, starts one of our clauses.
