@@ -49,6 +49,13 @@ pub(super) fn schema_of(fields: impl IntoIterator<Item = Field>) -> SchemaRef {
 /// logical plan are DataFusion's own.
 pub(super) fn label(expr: &Expr, compiled: &Arc<dyn PhysicalExpr>) -> String {
     const LONGEST: usize = 60;
+    // Spelt out, a shared result would look as if each reader computed it again.
+    if let Expr::Alias(alias) = expr
+        && alias.name.starts_with("__common")
+        && let Expr::ScalarFunction(call) = alias.expr.as_ref()
+    {
+        return call.name().to_owned();
+    }
     match expr {
         Expr::Alias(alias) if !alias.name.starts_with("__") && !alias.name.contains('(') => {
             names::shown(&alias.name).to_owned()
