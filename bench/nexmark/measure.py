@@ -32,8 +32,17 @@ def start(name: str, scratch: Path, binary: Path) -> Engine:
     return Flink(scratch, backend=name.removeprefix("flink-"))
 
 
+def fill_page_cache(data: Path) -> None:
+    """Otherwise whichever query comes first would time the disk."""
+    for path in filter(Path.is_file, data.glob("*/*")):
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
+
+
 def median_run(engine: Engine, sql: str, plan: Plan) -> Sample:
     engine.time(sql, plan.warm_up)
+    fill_page_cache(plan.timed)
     samples = [engine.time(sql, plan.timed) for _ in range(plan.repeat)]
     return sorted(samples, key=lambda sample: sample.seconds)[(plan.repeat - 1) // 2]
 

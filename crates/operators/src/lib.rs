@@ -22,20 +22,19 @@ mod window;
 
 pub use accumulate::{Accumulators, AggregateCall};
 pub use aggregate::{Aggregate, Close, Emit};
-pub use limit::Limit;
+pub use aging::AgingFilter;
 pub use evaluate::{Expr, Now, evaluate, timestamp_type};
+pub use join::{Join, JoinSide, Solo, TemporalJoin};
+pub use limit::Limit;
 pub use operator::{
-    BATCH_ROWS,
-    Blueprint, Cause, NO_WATERMARK, Operator, OperatorError, Output, Placement, Result, Routing,
-    SetAside, Tick,
+    BATCH_ROWS, Blueprint, Cause, NO_WATERMARK, Operator, OperatorError, Output, Placement, Result,
+    Routing, SetAside, Tick,
 };
+pub use over::{Frame, FrameBound, Over, OverCall};
+pub use rank::{Ranking, TopN};
 pub use rows::{Rows, make_batch};
 pub use session::{Gap, SessionAggregate};
 pub use snapshot::Snapshot;
+pub use sorted::{Deadline, Deadlines, Partitioning, Release, Timer};
 pub use stateless::{Filter, Project, Union, Unnest};
 pub use window::{AssignWindows, MAX_WINDOWS_PER_ROW, Windows, window_type};
-pub use aging::AgingFilter;
-pub use join::{Join, JoinSide, Solo, TemporalJoin};
-pub use over::{Frame, FrameBound, Over, OverCall};
-pub use rank::{Ranking, TopN};
-pub use sorted::{Deadline, Deadlines, Partitioning, Release, Timer};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::SavedClock;
 use crate::set_aside::SetAsideRow;
-use crate::{Failure, Result};
+use crate::{Failure, Job, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -22,6 +22,9 @@ pub struct Checkpoint {
     pub(crate) marker: Option<Marker>,
     /// The state of each stateful operator, in plan order.
     pub(crate) tables: Vec<u64>,
+    /// A hash of what each of them means. Plans are made again at every start, perhaps by another
+    /// version.
+    pub(crate) layouts: Vec<u64>,
     /// One for each scan, in plan order.
     pub positions: Vec<Position>,
     pub(crate) clocks: Vec<SavedClock>,
@@ -55,17 +58,15 @@ const SCRATCH_PREFIX: &str = "scratch/";
 impl Checkpoint {
     /// A query that has read nothing.
     pub fn start(store: &Store, plan: &StreamPlan, positions: Vec<Position>) -> Result<Self> {
-        let tables = plan
-            .nodes
-            .iter()
-            .filter(|node| is_stateful(node))
-            .map(|_| store.next_id());
+        let layouts = layouts(plan);
+        let tables = layouts.iter().map(|_| store.next_id());
         Ok(Self {
             id: store.next_id()?,
             writer: rand::random(),
             epoch: 0,
             marker: None,
             tables: tables.collect::<Result<_, _>>()?,
+            layouts,
             positions,
             clocks: Vec::new(),
             watermark: NO_WATERMARK,
@@ -78,6 +79,17 @@ impl Checkpoint {
     pub fn load(store: &Store, id: u64) -> Result<Self> {
         read(store, &committed_key(id))?
             .ok_or_else(|| Failure::Fatal("its checkpoint is missing from the store".into()))
+    }
+
+    pub(crate) fn check_fits(&self, job: &Job) -> Result<()> {
+        if self.layouts == layouts(&job.plan) && self.positions.len() == job.inputs.len() {
+            return Ok(());
+        }
+        Err(Failure::Fatal(
+            "its stored state was written for another plan, and is left as it is. Run the version \
+             of rillway that wrote it, or start again with CREATE OR REPLACE … WITH (reset = true)."
+                .into(),
+        ))
     }
 
     /// Whether only the sink can say which epoch is the last.
@@ -130,8 +142,18 @@ impl Prepared {
     }
 }
 
-pub(crate) fn is_stateful(node: &Node) -> bool {
-    matches!(node, Node::Operator { blueprint, .. } if blueprint.state_signature().is_some())
+pub(crate) fn state_signature(node: &Node) -> Option<String> {
+    match node {
+        Node::Operator { blueprint, .. } => blueprint.state_signature(),
+        _ => None,
+    }
+}
+
+fn layouts(plan: &StreamPlan) -> Vec<u64> {
+    let signatures = plan.nodes.iter().filter_map(state_signature);
+    signatures
+        .map(|signature| xxhash_rust::xxh3::xxh3_64(signature.as_bytes()))
+        .collect()
 }
 
 pub(crate) fn read<T: DeserializeOwned>(store: &Store, key: &str) -> Result<Option<T>> {

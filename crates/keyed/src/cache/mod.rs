@@ -16,6 +16,9 @@ use due::{DueQueue, Uncached};
 pub use index::{KeyIndex, Slot};
 pub use state::{SlotState, Value, ValueMut, Values, read_value, write_value};
 
+/// A large save goes down in pieces, so that no buffer doubles to its full size.
+const DELTA_BYTES: usize = 900 << 10;
+
 /// The part of a backing that belongs to one cache.
 #[derive(Clone)]
 pub struct Home {
@@ -190,7 +193,14 @@ impl<S: SlotState> Cache<S> {
                     self.state.store(slot, bytes);
                 });
             }
+            if delta.bytes() >= DELTA_BYTES {
+                self.write(epoch, std::mem::take(&mut delta))?;
+            }
         }
+        self.write(epoch, delta)
+    }
+
+    fn write(&self, epoch: u64, delta: Delta) -> Result<(), BackingError> {
         match &self.home.backing {
             Some(backing) if !delta.is_empty() => backing.write(epoch, delta),
             _ => Ok(()),

@@ -1,6 +1,7 @@
 //! Joins of two streams.
 
 mod emit;
+mod held;
 mod probe;
 mod symmetric;
 mod temporal;
@@ -90,6 +91,14 @@ impl Join {
             kind,
             JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full
         )
+    }
+
+    /// Whether it makes no difference to the result when, before its deadlines, a row is joined.
+    fn can_hold_rows(&self) -> bool {
+        let expires = |side: &JoinSide| side.kept && !side.retracts && !side.expires.is_empty();
+        self.kind == JoinType::Inner
+            && self.timer == Timer::Watermark
+            && self.sides.iter().all(expires)
     }
 
     fn describe_state(&self, side: &JoinSide) -> String {

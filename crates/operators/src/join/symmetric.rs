@@ -12,6 +12,7 @@ use arrow::buffer::NullBuffer;
 use rillway_keyed::{KeyCodec, Keys, NEVER, RowCodec, Slot};
 
 use super::emit::{Emitter, Pick, Sources};
+use super::held::{Held, partition};
 use super::probe::{Candidates, Condition};
 use super::{Join, JoinSide, Solo};
 use crate::sorted::{Listing, TIME_BYTES, Trees, columns_of, read_time, time_bytes, types_of};
@@ -84,6 +85,7 @@ pub struct SymmetricJoin {
     forgets: bool,
     key_codec: KeyCodec,
     condition: Option<Condition>,
+    held: Option<[Held; 2]>,
     trees: Trees,
     emitter: Emitter,
 }
@@ -98,13 +100,70 @@ impl SymmetricJoin {
             forgets: join.state_ttl.is_some(),
             key_codec: KeyCodec::new(&types_of(&join.sides[0].input, &join.sides[0].keys)),
             condition: Condition::of(join),
+            held: join.can_hold_rows().then(Default::default),
             trees: Trees::new(placement, join.state_ttl),
             emitter: Emitter::new(join),
         }
     }
 
-    /// Stores the rows, and returns them with the trees that it opened.
-    fn store(&mut self, side: usize, rows: Rows, tick: &Tick) -> Result<(Arrivals, Vec<Slot>)> {
+    fn join(
+        &mut self,
+        side: usize,
+        rows: Rows,
+        keep: bool,
+        tick: &Tick,
+        output: &mut Output,
+    ) -> Result<()> {
+        let (arrivals, opened) = self.store(side, rows, keep, tick)?;
+        self.probe(&arrivals, tick, output)?;
+        for root in opened {
+            self.trees.release(root);
+        }
+        Ok(())
+    }
+
+    /// Joins the held rows whose time has come. The smaller input goes first, so that the larger
+    /// one's expired rows have met all their matches when they have probed.
+    fn join_held(&mut self, tick: &Tick, output: &mut Output) -> Result<()> {
+        let mut taken = Vec::new();
+        for (side, held) in self.held.iter_mut().flatten().enumerate() {
+            let spec = &self.sides[side].spec;
+            taken.push((
+                side,
+                if tick.emit {
+                    held.take_all()
+                } else {
+                    held.take(spec, tick.watermark)?
+                },
+            ));
+        }
+        taken.sort_by_key(|(_, rows)| rows.iter().map(Rows::len).sum::<usize>());
+        for ((side, batches), is_last) in taken.into_iter().zip([false, true]) {
+            for rows in batches {
+                let expires = self.sides[side]
+                    .spec
+                    .expires
+                    .earliest(rows.batch.columns(), rows.len())?;
+                let is_done =
+                    |row: usize| is_last && expires[row].is_some_and(|time| time <= tick.watermark);
+                for (rows, keep) in partition(rows, is_done)?.into_iter().zip([false, true]) {
+                    if let Some(rows) = rows {
+                        self.join(side, rows, keep, tick, output)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores the rows if it is to `keep` them, and returns them with the trees that it opened.
+    fn store(
+        &mut self,
+        side: usize,
+        rows: Rows,
+        keep: bool,
+        tick: &Tick,
+    ) -> Result<(Arrivals, Vec<Slot>)> {
         let own = &self.sides[side];
         let key_columns = columns_of(&rows, &own.spec.keys);
         let null_keys = key_columns
@@ -117,7 +176,7 @@ impl SymmetricJoin {
         let keys = self.key_codec.encode(&key_columns, rows.len());
         let columns = columns_of(&rows, &own.spec.columns);
         let mut entries = Keys::default();
-        if !own.spec.kept {
+        if !keep {
             let roots = self.trees.find(keys.iter())?.into_iter().enumerate();
             let task = |(row, root): (usize, Option<Slot>)| {
                 root.filter(|_| !has_null_key(row))
@@ -450,15 +509,15 @@ impl Operator for SymmetricJoin {
                 .late
                 .drop_late(rows, reason, tick, output)?;
         }
-        let (arrivals, opened) = self.store(input, rows, tick)?;
-        self.probe(&arrivals, tick, output)?;
-        for root in opened {
-            self.trees.release(root);
+        match &mut self.held {
+            Some(held) => held[input].push(rows),
+            None => self.join(input, rows, self.sides[input].spec.kept, tick, output)?,
         }
         Ok(())
     }
 
     fn advance(&mut self, tick: &Tick, output: &mut Output) -> Result<()> {
+        self.join_held(tick, output)?;
         let reached = self.timer.reached(tick);
         let due = self.trees.take_due(reached)?;
         for side in 0..2 {
@@ -482,7 +541,7 @@ impl Operator for SymmetricJoin {
     }
 
     fn memory(&self) -> usize {
-        self.trees.memory()
+        self.trees.memory() + self.held.iter().flatten().map(Held::memory).sum::<usize>()
     }
 
     fn wake_at(&self) -> Option<i64> {

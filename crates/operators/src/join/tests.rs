@@ -149,6 +149,33 @@ fn every_kind_of_join_equals_recomputation() {
     }
 }
 
+#[test]
+fn an_inner_join_that_holds_rows_back_gives_the_same_pairs() {
+    for seed in 0..200 {
+        let case = Case {
+            kind: Inner,
+            compares: seed % 2 == 0,
+            ..LEFT
+        };
+        assert!(case.join().can_hold_rows());
+        let mut driver = Driver::new(case.join(), seed);
+        let mut inputs = [0, 1].map(|side| Input::new(2 * seed + side, false));
+        for (step, time) in [0, 1, 1, 3, 4, 7, 8, 10, 100].into_iter().enumerate() {
+            let changes = inputs.each_mut().map(|input| input.step(driver.watermark));
+            driver.emit = (seed >> step) & 3 == 3;
+            driver.step(&changes, time);
+            if driver.emit || time == 100 {
+                assert_eq!(
+                    driver.result(),
+                    case.recompute(&inputs[0].live, &inputs[1].live),
+                    "seed {seed} at {time}"
+                );
+            }
+        }
+        assert_eq!(driver.stored_keys(), 0);
+    }
+}
+
 fn row(k: i64, ts: i64, v: i64) -> Row {
     vec![Some(k), Some(ts), Some(v)]
 }

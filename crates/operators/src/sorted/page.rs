@@ -130,6 +130,10 @@ impl Page {
     pub fn remove(&mut self, at: usize) {
         self.0.drain(at..self.next(at));
         self.0[ENTRIES] -= 1;
+        // A key that keeps only its latest row would otherwise hold room for two.
+        if self.len() == 1 && self.0.capacity() > 2 * self.0.len() {
+            self.0 = self.0.clone();
+        }
     }
 
     /// Whether the page must split. A few entries of any size fit, so that trees stay shallow.

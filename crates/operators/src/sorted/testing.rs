@@ -87,6 +87,8 @@ pub struct Driver<B> {
     random: StdRng,
     result: BTreeMap<Row, usize>,
     pub watermark: i64,
+    /// Whether steps are emitting ones, after which alone state may be saved.
+    pub emit: bool,
     pub retractions: usize,
     pub set_aside: usize,
 }
@@ -110,6 +112,7 @@ impl<B: Blueprint> Driver<B> {
             random: StdRng::seed_from_u64(seed),
             result: BTreeMap::new(),
             watermark: 0,
+            emit: true,
             retractions: 0,
             set_aside: 0,
         }
@@ -121,7 +124,7 @@ impl<B: Blueprint> Driver<B> {
             late_before: self.watermark,
             watermark: time,
             now: time,
-            emit: true,
+            emit: self.emit,
         };
         let mut output = Output::default();
         for (input, changes) in inputs.iter().enumerate().rev() {
@@ -139,7 +142,7 @@ impl<B: Blueprint> Driver<B> {
             .map(|aside| aside.rows.len())
             .sum::<usize>();
         output.rows.iter().for_each(|rows| self.absorb(rows));
-        let upkeep = self.random.random_range(0..4);
+        let upkeep = self.random.random_range(0..4) * i32::from(self.emit);
         if upkeep > 0 {
             self.operator.save(0).unwrap();
         }

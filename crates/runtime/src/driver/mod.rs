@@ -19,7 +19,7 @@ use rillway_plan::Node;
 use schedule::Schedule;
 use triage::Triage;
 
-use crate::checkpoint::{Checkpoint, is_stateful};
+use crate::checkpoint::{Checkpoint, state_signature};
 use crate::clock::{Clocks, IDLE_TICK};
 use crate::commit::{Committer, Epoch};
 use crate::dataflow::{Blueprints, Dataflow, Save, Slice, Step, Topology, add_each};
@@ -76,6 +76,7 @@ impl<'a> Driver<'a> {
         mut checkpoint: Checkpoint,
         control: &'a mut Control,
     ) -> Result<Self> {
+        checkpoint.check_fits(job)?;
         let (outputs, target) = Outputs::open(job, checkpoint.writer)?;
         let status = control.status.clone();
         let committer = Committer::recover(runtime, &job.name, target, status, &mut checkpoint)?;
@@ -87,7 +88,7 @@ impl<'a> Driver<'a> {
 
         let mut tables = committer.tables.iter();
         let backings = job.plan.nodes.iter().map(|node| {
-            let table = is_stateful(node).then(|| tables.next())??;
+            let table = state_signature(node).and_then(|_| tables.next())?;
             Some(Arc::new(table.clone()) as Arc<dyn Backing>)
         });
         let Checkpoint {
