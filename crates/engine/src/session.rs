@@ -10,7 +10,7 @@ use rillway_sql::{Show, Statement};
 
 use crate::catalog::{Scope, Text};
 use crate::statements::{
-    alter, backup, define, explain, insert, select, show, subscribe, wait, why,
+    alter, backup, define, explain, insert, select, show, subscribe, update, wait, why,
 };
 use crate::{Error, Response, Result, Shared, blocking, shutting_down};
 
@@ -105,8 +105,8 @@ impl Session {
                     .await
             }
             Statement::Insert(statement) => insert::insert(self, statement).await,
-            Statement::Update(update) => insert::update(self, *update).await,
-            Statement::Delete { table, filter } => insert::delete(self, table, filter).await,
+            Statement::Update(update) => update::update(self, *update).await,
+            Statement::Delete { table, filter } => update::delete(self, table, filter).await,
             Statement::Create(create) => {
                 let text = text();
                 self.defining(move |shared| define::create(shared, &create, text))
@@ -179,12 +179,25 @@ fn check_setting(name: &str) -> Result<()> {
     }
 }
 
+/// The tz database names whole-hour offsets too, with the opposite sign.
+fn offset_zone(offset: &str) -> Option<Tz> {
+    let seconds = offset
+        .parse::<chrono::FixedOffset>()
+        .ok()?
+        .local_minus_utc();
+    format!("Etc/GMT{:+}", -seconds / 3600)
+        .parse()
+        .ok()
+        .filter(|_| seconds % 3600 == 0)
+}
+
 fn parse_timezone(name: &str) -> Result<Tz> {
     let zones = chrono_tz::TZ_VARIANTS.iter();
     zones
         .clone()
         .find(|zone| zone.name().eq_ignore_ascii_case(name))
         .copied()
+        .or_else(|| offset_zone(name))
         .ok_or_else(|| {
             let nearest = rillway_sql::nearest(name, zones.map(|zone| zone.name()));
             let example = nearest.unwrap_or_else(|| "Europe/Paris".into());

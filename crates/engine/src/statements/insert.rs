@@ -1,17 +1,16 @@
-//! `INSERT`, `UPDATE`, `DELETE`, and rows that a client sends as Arrow.
+//! `INSERT`, and rows that a client sends as Arrow.
 
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_null_array};
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use rillway_connectors::{Encoder, Marker, Payload, Sink, SinkRequest};
 use rillway_functions::{Tz, cast_array};
 use rillway_operators::Rows;
-use rillway_plan::Matching;
 use rillway_runtime::{Endpoint, Relation, Write};
-use rillway_sql::{Insert, InsertTarget, Statement, Update, ast, quote_name};
+use rillway_sql::{Insert, InsertTarget};
 
 use super::select::run_bounded;
 use crate::catalog::Target;
@@ -72,7 +71,7 @@ pub(crate) async fn append(
     .await
 }
 
-fn whole_table(shared: &Shared, table: &str) -> Result<Target> {
+pub(super) fn whole_table(shared: &Shared, table: &str) -> Result<Target> {
     let target = InsertTarget {
         table: table.to_owned(),
         columns: Vec::new(),
@@ -81,7 +80,7 @@ fn whole_table(shared: &Shared, table: &str) -> Result<Target> {
     Target::find(&shared.catalog(), &target)
 }
 
-fn column_index(schema: &Schema, name: &str) -> Result<usize> {
+pub(super) fn column_index(schema: &Schema, name: &str) -> Result<usize> {
     let names = schema.fields().iter().map(|field| field.name());
     names
         .clone()
@@ -161,7 +160,7 @@ async fn write(
     }
 }
 
-async fn commit_inner(relation: Arc<Relation>, rows: Vec<Rows>) -> Result<()> {
+pub(super) async fn commit_inner(relation: Arc<Relation>, rows: Vec<Rows>) -> Result<()> {
     blocking(move || {
         let encoder = relation.encoder();
         let payloads = rows
@@ -207,126 +206,4 @@ async fn write_outside(mut sink: Box<dyn Sink>, batches: Batches) -> Result<usiz
         let Some(open) = open else { return Ok(written) };
         sink = open;
     }
-}
-
-pub(crate) async fn update(session: &Session, update: Update) -> Result<Response> {
-    let rows = change(
-        session,
-        &update.table,
-        update.filter,
-        Some(update.assignments),
-    )
-    .await?;
-    Ok(Response::done(format!("UPDATE {rows}"), Vec::new()))
-}
-
-pub(crate) async fn delete(
-    session: &Session,
-    table: String,
-    filter: Option<Box<ast::Expr>>,
-) -> Result<Response> {
-    let rows = change(session, &table, filter.map(|filter| *filter), None).await?;
-    Ok(Response::done(format!("DELETE {rows}"), Vec::new()))
-}
-
-/// Retracts the rows that pass `filter` and, given `assignments`, inserts their new versions.
-async fn change(
-    session: &Session,
-    table: &str,
-    filter: Option<ast::Expr>,
-    assignments: Option<Vec<(ast::Ident, ast::Expr)>>,
-) -> Result<usize> {
-    let label = format!("table \"{table}\"");
-    let entry = whole_table(&session.shared, table)?.entry;
-    let relation = match &entry.endpoint {
-        Endpoint::Inner(relation) if relation.is_changing() => relation.clone(),
-        _ => {
-            return Err(Error::invalid(format!(
-                "{label} only takes inserts. UPDATE and DELETE need an inner table with a PRIMARY KEY."
-            )));
-        }
-    };
-    let schema = relation.schema();
-    let width = schema.fields().len();
-    let name =
-        |field: &Arc<Field>| ast::Expr::Identifier(ast::Ident::with_quote('"', field.name()));
-    let mut selected: Vec<_> = schema.fields().iter().map(name).collect();
-    if let Some(assignments) = assignments {
-        selected.extend_from_within(..);
-        for (column, value) in assignments {
-            let index =
-                column_index(&schema, &column.value).map_err(|error| error.within(&label))?;
-            if entry.table.primary_key.contains(&index) {
-                return Err(Error::invalid(format!(
-                    "{label}: \"{}\" is in the PRIMARY KEY, and a new key could overwrite another \
-                     row. DELETE the row and INSERT it again.",
-                    column.value
-                )));
-            }
-            selected[width + index] = value;
-        }
-    }
-
-    let fields = schema
-        .fields()
-        .iter()
-        .cycle()
-        .take(selected.len())
-        .map(|f| f.as_ref().clone());
-    let fields: Vec<_> = fields
-        .enumerate()
-        .map(|(index, field)| field.with_name(format!("c{index}")))
-        .collect();
-    let target = rillway_plan::Target {
-        table: table.to_owned(),
-        schema: Arc::new(Schema::new(fields)),
-        matching: Matching::ByPosition,
-    };
-    let query = select_from(table, selected, filter)?;
-    let _changing = entry.changing.lock().await;
-    let plan = session
-        .planning(move |scope| scope.plan(|p| p.bounded(&query, Some(&target))))
-        .await?;
-    let found: Vec<_> = run_bounded(&session.shared, &plan)
-        .await?
-        .try_collect()
-        .await?;
-
-    let mut rows = Vec::new();
-    for batch in &found {
-        let columns: Vec<_> = (0..batch.num_columns()).collect();
-        for (version, make) in columns
-            .chunks(width)
-            .zip([Rows::retractions, Rows::inserts])
-        {
-            rows.push(make(batch.project(version)?));
-        }
-    }
-    commit_inner(relation, rows).await?;
-    Ok(found.iter().map(RecordBatch::num_rows).sum())
-}
-
-/// The user's expressions go in as trees, never as text.
-fn select_from(
-    table: &str,
-    columns: Vec<ast::Expr>,
-    filter: Option<ast::Expr>,
-) -> Result<Box<ast::Query>> {
-    let table: Vec<_> = table.split('.').map(quote_name).collect();
-    if let Statement::Select { mut query, .. } =
-        rillway_sql::parse(&format!("SELECT * FROM {}", table.join(".")))?
-        && let ast::SetExpr::Select(select) = &mut *query.body
-    {
-        let named = |(index, expr)| ast::SelectItem::ExprWithAlias {
-            expr,
-            alias: ast::Ident::new(format!("__{index}")),
-        };
-        select.projection = columns.into_iter().enumerate().map(named).collect();
-        select.selection = filter;
-        return Ok(query);
-    }
-    Err(Error::new(
-        crate::ErrorKind::Internal,
-        "a SELECT did not parse as one",
-    ))
 }

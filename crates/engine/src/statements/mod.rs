@@ -9,5 +9,6 @@ pub(crate) mod insert;
 pub(crate) mod select;
 pub(crate) mod show;
 pub(crate) mod subscribe;
+pub(crate) mod update;
 pub(crate) mod wait;
 pub(crate) mod why;
