@@ -10,6 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 pub(crate) use step::{Rejection, Report, Save, ScanChunk, Slice, Step, add_each};
@@ -103,7 +104,8 @@ fn work(
     let timely = timely::worker::Worker::new(
         WorkerConfig::default(),
         Allocator::Process(allocator.build()),
-        None,
+        // Without a timer timely never parks, and a worker would spin while it waits.
+        Some(Instant::now()),
     );
     let mut worker = Worker::new(timely, blueprints)?;
     for step in steps {
