@@ -77,7 +77,8 @@ AGGREGATES = [
     "max(k)",
     "bool_and(v > -2)",
     "sum(CAST(v AS DECIMAL(10, 2)))",
-    "round(var_pop(v), 5)",
+    # Times pi, no exact result lies on a tie, where the last bit would decide the rounding.
+    "round(var_pop(v) * pi(), 5)",
     "sort_array(collect_list(v))",
 ]
 
