@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from harness.process import ROOT, Server, rillway
+from harness.values import Row
 
 
 def test_format_1(tmp_path: Path) -> None:
@@ -12,7 +13,7 @@ def test_format_1(tmp_path: Path) -> None:
 
     with Server(tmp_path, workers=3) as server:
 
-        def rows(sql: str) -> list[object]:
+        def rows(sql: str) -> list[Row]:
             return sorted(server.rows(sql))
 
         assert rows("SELECT name, status FROM rillway.queries WHERE status <> 'running'") == [
