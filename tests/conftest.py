@@ -5,7 +5,10 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "fuzz")
 
+from harness.database import Database  # noqa: E402
 from harness.kafka import Broker  # noqa: E402
+from harness.mariadb import MariaDb  # noqa: E402
+from harness.postgres import Postgres  # noqa: E402
 from harness.process import Server  # noqa: E402
 
 
@@ -42,3 +45,22 @@ def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
         yield broker
     finally:
         broker.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres() -> Iterator[Postgres]:
+    with Postgres() as database:
+        yield database
+
+
+@pytest.fixture(scope="session")
+def mariadb() -> Iterator[MariaDb]:
+    with MariaDb() as database:
+        yield database
+
+
+@pytest.fixture(params=["postgres", "mariadb"])
+def database(request: pytest.FixtureRequest) -> Database:
+    """Runs the test twice: on PostgreSQL and on MariaDB."""
+    chosen: Database = request.getfixturevalue(request.param)
+    return chosen
