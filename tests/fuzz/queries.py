@@ -105,6 +105,8 @@ def relation(random: Random, depth: int) -> str:
     if depth == 0:
         return f"(SELECT id, k, v FROM {random.choice(['{a}', '{b}'])}{where(random)})"
     left, right = relation(random, depth - 1), relation(random, random.randrange(depth))
+    if random.random() < 0.25:
+        right = left
     aggregate = random.choice(WHOLE_AGGREGATES)
     on = random.choice(["l.k = r.k", "l.v = r.v", "l.k = r.k AND l.v = r.v", "l.k <=> r.k"])
     on += sometimes(random, " AND l.id <= r.id")
@@ -208,6 +210,19 @@ def chained_windows(random: Random) -> Query:
     return Query(sql, ("", "APPEND"), window_rule(5, 5))
 
 
+def window_peaks(random: Random) -> Query:
+    """One aggregate with two readers, the second of which is a round further on."""
+    counts = (
+        f"SELECT window AS w, k, {random.choice(WHOLE_AGGREGATES)} AS v FROM {{a}} "
+        "GROUP BY window(ts, '10 seconds', '5 seconds'), k"
+    )
+    sql = (
+        f"WITH counts AS ({counts}) SELECT c.w.end AS we, c.k, c.v FROM counts c JOIN "
+        "(SELECT w, max(v) AS v FROM counts GROUP BY w) p ON c.w = p.w AND c.v = p.v"
+    )
+    return Query(sql, ("", "APPEND"), window_rule(10, 5))
+
+
 def window_top(random: Random) -> Query:
     partition = random.choice(["window_start, window_end", "window_start, window_end, k"])
     sql = (
@@ -275,6 +290,7 @@ FAMILIES = [
     *[grouped, windows, sessions, interval_join, over] * 2,
     table_function_windows,
     chained_windows,
+    window_peaks,
     window_top,
     window_join,
     deduplication,

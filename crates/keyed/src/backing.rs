@@ -20,9 +20,15 @@ pub trait Backing: Send + Sync {
     fn get(&self, keys: &[&[u8]], found: &mut dyn FnMut(usize, &[u8])) -> Result<(), BackingError>;
 
     /// Calls `found` with each key that is due in `(after, until]`. It may also name keys twice,
-    /// and keys that have since changed or gone.
-    fn due(&self, after: i64, until: i64, found: &mut dyn FnMut(&[u8]))
-    -> Result<(), BackingError>;
+    /// and keys that have since changed or gone. It may leave out those before `from`, and those
+    /// after one for which `found` returned false.
+    fn due(
+        &self,
+        after: i64,
+        until: i64,
+        from: &[u8],
+        found: &mut dyn FnMut(&[u8]) -> bool,
+    ) -> Result<(), BackingError>;
 
     /// Calls `found` with every key and value.
     fn scan(&self, found: &mut dyn FnMut(&[u8], &[u8])) -> Result<(), BackingError>;

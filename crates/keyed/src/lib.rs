@@ -9,7 +9,8 @@ mod memory;
 
 pub use backing::{Backing, BackingError, Change, Delta, NEVER};
 pub use cache::{
-    Cache, Home, KeyIndex, Slot, SlotState, Value, ValueMut, Values, read_value, write_value,
+    Cache, Home, KeyIndex, Pacing, Slot, SlotState, Value, ValueMut, Values, read_value,
+    write_value,
 };
 pub use codec::{EncodedRows, RowCodec};
 pub use groups::{KEY_GROUPS, key_groups, owner};

@@ -59,11 +59,12 @@ impl Backing for MemoryBacking {
         &self,
         after: i64,
         until: i64,
-        found: &mut dyn FnMut(&[u8]),
+        from: &[u8],
+        found: &mut dyn FnMut(&[u8]) -> bool,
     ) -> Result<(), BackingError> {
-        for (key, stored) in self.entries.lock().iter() {
-            if after < stored.due && stored.due <= until {
-                found(key);
+        for (key, stored) in self.entries.lock().range(from.to_vec()..) {
+            if after < stored.due && stored.due <= until && !found(key) {
+                break;
             }
         }
         Ok(())

@@ -2,13 +2,16 @@
 //!
 //! In each step every operator gets any number of `push` calls, then one `advance`. Inputs are
 //! pushed from the last to the first, and each input's rows in the order they were read.
+//!
+//! An `advance` that closes more stored state than [`Pacing`] allows does a part. Steps with no
+//! input then follow, between the same two watermarks, until it has done all.
 
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
-use rillway_keyed::{Backing, BackingError, Cache, Home, SlotState};
+use rillway_keyed::{Backing, BackingError, Cache, Home, Pacing, SlotState};
 
 use crate::Rows;
 
@@ -139,6 +142,7 @@ pub struct Placement {
     pub backing: Option<Arc<dyn Backing>>,
     /// The clocks of the last step that the backing holds, unless the query is new.
     pub restored: Option<Tick>,
+    pub pacing: Arc<Pacing>,
 }
 
 impl Placement {
@@ -152,6 +156,7 @@ impl Placement {
                 worker,
                 workers,
                 space,
+                pacing: self.pacing.clone(),
             },
         )
     }

@@ -56,6 +56,7 @@ impl Chain {
         for stage in &mut self.stages {
             let backing: Arc<dyn Backing> = stage.backing.clone();
             let placement = |worker| Placement {
+                pacing: Default::default(),
                 worker,
                 workers,
                 backing: Some(backing.clone()),

@@ -5,7 +5,7 @@ use arrow::datatypes::SchemaRef;
 use crate::{Node, NodeId, Scan, StreamPlan, names};
 
 impl StreamPlan {
-    /// The tree, root first, a node a line.
+    /// The root first, a node a line. A shared node shows its inputs once.
     pub fn explain(&self) -> String {
         self.explain_with(|_| None)
     }
@@ -20,15 +20,17 @@ impl StreamPlan {
             .map(|root| (root, 1))
             .into_iter()
             .collect();
+        let mut shown = vec![false; self.nodes.len()];
         while let Some((node, depth)) = pending.pop() {
+            let indent = "  ".repeat(depth);
+            if std::mem::replace(&mut shown[node], true) {
+                lines.push(format!("{indent}As above: {}", self.describe(node)));
+                continue;
+            }
             let note = note(node)
                 .map(|note| format!(" [{note}]"))
                 .unwrap_or_default();
-            lines.push(format!(
-                "{}{}{note}",
-                "  ".repeat(depth),
-                self.describe(node)
-            ));
+            lines.push(format!("{indent}{}{note}", self.describe(node)));
             pending.extend(
                 self.nodes[node]
                     .inputs()

@@ -9,7 +9,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    Signature, Volatility, lit,
 };
 use datafusion::optimizer::{self as rules, Optimizer, OptimizerRule};
 use datafusion::physical_expr::PhysicalExpr;
@@ -36,7 +36,18 @@ pub(crate) fn for_stream(
     let plan = state
         .analyzer()
         .execute_and_check(plan, state.config_options(), |_, _| {})?;
-    Ok(Optimizer::with_rules(safe_rules()).optimize(plan, state, |_, _| {})?)
+    let plan = Optimizer::with_rules(safe_rules()).optimize(plan, state, |_, _| {})?;
+    Ok(plan.transform_up(drop_true_filter)?.data)
+}
+
+/// Decorrelation leaves these behind, and they would keep equal subplans from being shared.
+fn drop_true_filter(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    Ok(match plan {
+        LogicalPlan::Filter(filter) if filter.predicate == lit(true) => {
+            Transformed::yes(Arc::unwrap_or_clone(filter.input))
+        }
+        other => Transformed::no(other),
+    })
 }
 
 /// Left out are the rules that remove an input, whose watermark counts even if its rows do not,

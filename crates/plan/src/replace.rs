@@ -1,6 +1,6 @@
 //! Whether a replaced query can go on from where the old one stopped.
 
-use crate::{Node, StreamPlan};
+use crate::StreamPlan;
 
 impl StreamPlan {
     /// Stored state and positions map by the order of stateful operators and of scans. The error
@@ -47,22 +47,15 @@ impl StreamPlan {
     }
 
     fn tables(&self) -> Vec<&str> {
-        let scans = self.nodes.iter().filter_map(|node| match node {
-            Node::Scan(scan) => Some(scan.table.as_str()),
-            _ => None,
-        });
-        scans.collect()
+        self.scans().map(|scan| scan.table.as_str()).collect()
     }
 
     /// The signature and description of each stateful operator.
     fn state(&self) -> Vec<(String, String)> {
-        let stateful = self.nodes.iter().filter_map(|node| match node {
-            Node::Operator { blueprint, .. } => {
-                Some((blueprint.state_signature()?, blueprint.describe()))
-            }
-            _ => None,
-        });
-        stateful.collect()
+        let nodes = self.nodes.iter().enumerate();
+        nodes
+            .filter_map(|(id, node)| Some((node.state_signature()?, self.describe(id))))
+            .collect()
     }
 
     fn steps_over_retractions(&self) -> Vec<String> {

@@ -12,7 +12,7 @@ use crate::OutputTime;
 /// An index into [`StreamPlan::nodes`].
 pub type NodeId = usize;
 
-/// A tree of nodes, inputs first and the root last.
+/// A graph of nodes, inputs first and the root last. Several nodes may read the same one.
 ///
 /// The root's rows depend on the mode. `APPEND` and `UPDATE` give inserts alone. `CHANGES` may
 /// carry diffs. Under `COMPLETE`, a step that gives any batch, even an empty one, gives the whole
@@ -67,7 +67,25 @@ pub struct Scan {
     pub follows_when_idle: bool,
 }
 
+impl StreamPlan {
+    /// In the order of their stored positions.
+    pub fn scans(&self) -> impl Iterator<Item = &Scan> {
+        self.nodes.iter().filter_map(|node| match node {
+            Node::Scan(scan) => Some(scan),
+            _ => None,
+        })
+    }
+}
+
 impl Node {
+    /// What a stateful operator's stored bytes mean.
+    pub fn state_signature(&self) -> Option<String> {
+        match self {
+            Self::Operator { blueprint, .. } => blueprint.state_signature(),
+            _ => None,
+        }
+    }
+
     pub fn inputs(&self) -> &[NodeId] {
         match self {
             Self::Scan(_) | Self::Values(_) => &[],

@@ -29,6 +29,8 @@ pub struct Checkpoint {
     pub positions: Vec<Position>,
     pub(crate) clocks: Vec<SavedClock>,
     pub watermark: i64,
+    /// Ahead of `watermark` while the operators have closed only a part of what lies between.
+    pub(crate) closing_to: i64,
     pub(crate) now: i64,
     pub counters: Counters,
     /// It ends a run under `AVAILABLE NOW` or `ONCE`.
@@ -70,6 +72,7 @@ impl Checkpoint {
             positions,
             clocks: Vec::new(),
             watermark: NO_WATERMARK,
+            closing_to: NO_WATERMARK,
             now: 0,
             counters: Counters::default(),
             finished: false,
@@ -142,15 +145,8 @@ impl Prepared {
     }
 }
 
-pub(crate) fn state_signature(node: &Node) -> Option<String> {
-    match node {
-        Node::Operator { blueprint, .. } => blueprint.state_signature(),
-        _ => None,
-    }
-}
-
 fn layouts(plan: &StreamPlan) -> Vec<u64> {
-    let signatures = plan.nodes.iter().filter_map(state_signature);
+    let signatures = plan.nodes.iter().filter_map(Node::state_signature);
     signatures
         .map(|signature| xxhash_rust::xxh3::xxh3_64(signature.as_bytes()))
         .collect()

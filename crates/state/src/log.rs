@@ -98,8 +98,13 @@ impl Log {
         let mut last = wholly.last().map(|listed| listed.slot.last);
         if let Some(partly) = rest.first() {
             // If the run is damaged the answer is too low, so that less is trimmed.
-            let mut note = |key: &[u8]| last = last.max(Some(number(key)));
-            let _ = partly.run.due(i64::MIN, time.saturating_sub(1), &mut note);
+            let mut note = |key: &[u8]| {
+                last = last.max(Some(number(key)));
+                true
+            };
+            let _ = partly
+                .run
+                .due(i64::MIN, time.saturating_sub(1), &[], &mut note);
         }
         last.filter(|_| last > listing.trimmed)
     }

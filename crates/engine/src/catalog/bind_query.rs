@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rillway_connectors::{Options, WriteTarget};
-use rillway_plan::{EmitMode, Matching, Node, Scan, StreamOptions, StreamPlan};
+use rillway_plan::{EmitMode, Matching, Scan, StreamOptions, StreamPlan};
 use rillway_runtime::{Destination, Endpoint, Input, Job, Shape, micros};
 use rillway_sql::{InsertTarget, MaterializedViewDefinition, QueryDefinition, Trigger, ast};
 
@@ -95,14 +95,7 @@ pub(crate) fn stream_inputs(
         })?;
         Ok((entry.input(options)?, entry.identity(options)))
     };
-    scans(plan).map(input).collect()
-}
-
-pub(crate) fn scans(plan: &StreamPlan) -> impl Iterator<Item = &Scan> {
-    plan.nodes.iter().filter_map(|node| match node {
-        Node::Scan(scan) => Some(scan),
-        _ => None,
-    })
+    plan.scans().map(input).collect()
 }
 
 impl Binder<'_> {

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(crate) use bind::{Binder, Rows};
-pub(crate) use bind_query::{Target, scans, stream_inputs};
+pub(crate) use bind_query::{Target, stream_inputs};
 pub(crate) use record::{Record, StoredTrigger, Text, load_floor, store_floor};
 use rillway_plan::{SqlFunction, View};
 use rillway_runtime::{Endpoint, Job, Relation};

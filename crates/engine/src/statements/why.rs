@@ -7,7 +7,6 @@ use rillway_plan::{Node, StreamPlan};
 use rillway_runtime::{Holder, Job, Phase, Status};
 use rillway_sql::Trigger;
 
-use crate::catalog::scans;
 use crate::runs::trouble;
 use crate::{Response, Result, Shared};
 
@@ -67,7 +66,7 @@ fn watermark(plan: &StreamPlan, holder: &Holder, timezone: Tz) -> Option<String>
         let time = DateTime::from_timestamp_micros(micros).filter(|_| micros != NO_WATERMARK)?;
         Some(time.with_timezone(&timezone).naive_local().to_string())
     };
-    let table = format!("table \"{}\"", scans(plan).nth(holder.scan)?.table);
+    let table = format!("table \"{}\"", plan.scans().nth(holder.scan)?.table);
     let source = holder.partition.as_deref().unwrap_or(&table);
     let state = time(holder.watermark).map_or("There is no watermark yet".into(), |t| {
         format!("The watermark is {t}")

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use smallvec::SmallVec;
 
 use super::{Cache, SlotState};
-use crate::{BackingError, Keys, NEVER, Slot};
+use crate::{BackingError, NEVER, Slot};
 
 /// How often to ask the backing for due keys, when it alone knows their times.
 const POLL_MICROS: i64 = 250_000;
@@ -86,6 +86,8 @@ impl<S: SlotState> Cache<S> {
 
     /// The entries that are due at or before `until`, earliest first. They are now due
     /// [`NEVER`], so the caller removes each or sets its next time.
+    ///
+    /// Of those that only the backing holds it takes a portion: see [`Self::is_behind`].
     pub fn take_due(&mut self, until: i64) -> Result<Vec<Slot>, BackingError> {
         let until = until.min(NEVER - 1);
         self.load_due(until)?;
@@ -123,27 +125,5 @@ impl<S: SlotState> Cache<S> {
                 span.after.saturating_add(wait)
             });
         self.queue.first().into_iter().chain(uncached).min()
-    }
-
-    fn load_due(&mut self, until: i64) -> Result<(), BackingError> {
-        let (Some(span), Some(backing)) = (self.uncached, &self.home.backing) else {
-            return Ok(());
-        };
-        if until <= span.after {
-            return Ok(());
-        }
-        let mut keys = Keys::default();
-        backing.due(span.after, until, &mut |stored| {
-            if let Some(key) = self.home.own_key(stored) {
-                keys.push(&[key]);
-            }
-        })?;
-        self.find(keys.iter())?;
-        self.uncached = (until < span.until).then_some(Uncached {
-            after: until,
-            asked: until,
-            ..span
-        });
-        Ok(())
     }
 }

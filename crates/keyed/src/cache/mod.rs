@@ -6,6 +6,7 @@
 mod due;
 mod index;
 mod state;
+mod sweep;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,8 @@ use crate::{Backing, BackingError, Delta, Keys, NEVER, owner};
 use due::{DueQueue, Uncached};
 pub use index::{KeyIndex, Slot};
 pub use state::{SlotState, Value, ValueMut, Values, read_value, write_value};
+pub use sweep::Pacing;
+use sweep::{ENTRY_BYTES, Sweep};
 
 /// A large save goes down in pieces, so that no buffer doubles to its full size.
 const DELTA_BYTES: usize = 900 << 10;
@@ -28,12 +31,13 @@ pub struct Home {
     pub workers: usize,
     /// Tells apart the caches of one operator. It is the last byte of each stored key.
     pub space: u8,
+    pub pacing: Arc<Pacing>,
 }
 
 impl Home {
-    fn own_key<'a>(&self, stored: &'a [u8]) -> Option<&'a [u8]> {
-        let (space, key) = stored.split_last()?;
-        (*space == self.space && owner(*key.first()?, self.workers) == self.worker).then_some(key)
+    fn owns(&self, stored: &[u8]) -> bool {
+        matches!(*stored, [group, .., space]
+            if space == self.space && owner(group, self.workers) == self.worker)
     }
 }
 
@@ -71,6 +75,9 @@ pub struct Cache<S> {
     queue: DueQueue,
     /// `None` while the cache holds every key, so that a miss needs no read.
     uncached: Option<Uncached>,
+    sweep: Option<Sweep>,
+    /// What reads of the backing have brought in, for the sweep to count.
+    loaded_bytes: usize,
 }
 
 impl<S: SlotState> Cache<S> {
@@ -87,6 +94,8 @@ impl<S: SlotState> Cache<S> {
             unsaved: Vec::new(),
             queue: DueQueue::default(),
             uncached: restored.then_some(Uncached::UNKNOWN),
+            sweep: None,
+            loaded_bytes: 0,
         }
     }
 
@@ -221,6 +230,8 @@ impl<S: SlotState> Cache<S> {
             let span = self.uncached.get_or_insert(alone);
             span.after = span.after.min(alone.after);
             span.until = span.until.max(alone.until);
+            // The sweep may have passed this key.
+            self.sweep.take_if(|sweep| entry.due <= sweep.until);
         }
         self.index = KeyIndex::default();
         self.entries = Vec::new();
@@ -290,6 +301,7 @@ impl<S: SlotState> Cache<S> {
         for &slot in slots {
             keys.push(&[self.index.key(slot), &[self.home.space]]);
         }
+        self.loaded_bytes += slots.len() * ENTRY_BYTES;
         let mut outcome = Ok(());
         backing.get(&keys.iter().collect::<Vec<_>>(), &mut |index, value| {
             if outcome.is_ok() {
@@ -306,6 +318,7 @@ impl<S: SlotState> Cache<S> {
     }
 
     fn load(&mut self, slot: Slot, mut value: &[u8]) -> Result<(), BackingError> {
+        self.loaded_bytes += value.len();
         let due: Option<i64> = read_value(&mut value)?;
         let entry = &mut self.entries[slot as usize];
         (entry.live, entry.stored) = (true, true);

@@ -5,7 +5,7 @@ use arrow::array::{ArrayRef, Float64Array, Int64Array, StringArray};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::{Cache, Home, MemoryBacking, NEVER, Values, key_groups, owner};
+use crate::{Cache, Home, MemoryBacking, NEVER, Pacing, Values, key_groups, owner};
 
 fn cache(backing: &Arc<MemoryBacking>, worker: usize, space: u8) -> Cache<Values<i64>> {
     let home = Home {
@@ -13,6 +13,7 @@ fn cache(backing: &Arc<MemoryBacking>, worker: usize, space: u8) -> Cache<Values
         worker,
         workers: 2,
         space,
+        pacing: Arc::new(Pacing::new(0)),
     };
     Cache::new(Values::default(), home)
 }
@@ -71,7 +72,8 @@ proptest! {
                         subject.remove(slot);
                         last = due;
                     }
-                    prop_assert!(model.values().all(|(_, due)| *due > until));
+                    let is_done = model.values().all(|(_, due)| *due > until);
+                    prop_assert!(is_done || subject.is_behind());
                 }
 
                 Action::Save | Action::Evict | Action::Restart => {
@@ -106,6 +108,29 @@ fn caches_that_share_a_backing_see_only_their_own_keys() {
         assert_eq!(due.len(), 1);
         assert_eq!(*cache.get(due[0]), i64::from(group + space));
     }
+}
+
+#[test]
+fn more_keys_than_a_portion_come_due_once_each_over_evictions() {
+    let backing = Arc::default();
+    let mut cache = cache(&backing, 0, 0);
+    for key in 0..100 {
+        let slot = cache.open_one(&[0, key]).unwrap();
+        cache.set_due(slot, i64::from(key % 3));
+    }
+    let mut taken = Vec::new();
+    while taken.is_empty() || cache.is_behind() {
+        cache.save(0).unwrap();
+        cache.evict();
+        let due = cache.take_due(1).unwrap();
+        assert!(due.len() <= 2);
+        for slot in due {
+            taken.push(cache.key(slot)[1]);
+            cache.remove(slot);
+        }
+    }
+    taken.sort_unstable();
+    assert!(taken.into_iter().eq((0..100).filter(|key| key % 3 < 2)));
 }
 
 #[test]

@@ -211,6 +211,9 @@ impl Operator for Groups {
         if self.plan.lifetime.ttl.is_some() {
             // An expired group must not be revived by a row that comes before it is freed.
             self.close(tick, output)?;
+            while self.cache.is_behind() {
+                self.close(tick, output)?;
+            }
         }
         let size = self
             .plan

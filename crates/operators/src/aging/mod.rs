@@ -120,6 +120,9 @@ impl Operator for Schedule {
     fn push(&mut self, _input: usize, rows: Rows, tick: &Tick, output: &mut Output) -> Result<()> {
         // A row that has come due must be out before its retraction is.
         self.emit_due(tick.now, output)?;
+        while self.trees.is_behind() {
+            self.emit_due(tick.now, output)?;
+        }
         let columns = rows.batch.columns();
         let from = self.spec.from.latest(columns, rows.len())?;
         let until = self.spec.until.earliest(columns, rows.len())?;

@@ -215,6 +215,9 @@ impl Operator for Sessions {
         if self.plan.lifetime.ttl.is_some() {
             // An expired key must not be revived by a row that comes before it is freed.
             self.close(tick, output)?;
+            while self.cache.is_behind() {
+                self.close(tick, output)?;
+            }
         }
         let (columns, at) = (rows.batch.columns(), self.plan.shape.keys.len());
         let keys = self.plan.shape.key_codec.encode(&columns[..at], rows.len());

@@ -95,6 +95,7 @@ pub struct Driver<B> {
 
 pub fn placement(backing: &Arc<MemoryBacking>) -> Placement {
     Placement {
+        pacing: Default::default(),
         worker: 0,
         workers: 1,
         backing: Some(backing.clone()),

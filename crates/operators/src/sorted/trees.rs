@@ -77,6 +77,11 @@ impl Trees {
         Ok(self.roots.take_due(until)?)
     }
 
+    /// Whether the last [`Self::take_due`] left due trees for the next.
+    pub fn is_behind(&self) -> bool {
+        self.roots.is_behind()
+    }
+
     pub fn next_due(&self) -> Option<i64> {
         self.roots.next_due()
     }

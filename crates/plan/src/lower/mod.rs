@@ -11,10 +11,11 @@ mod order;
 mod over;
 mod rank;
 mod root;
+mod share;
 mod source;
 mod stateless;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -29,9 +30,10 @@ use crate::fence::{Fence, FenceKind};
 pub(crate) use crate::time::{Clock, Shape, TimeColumn};
 use crate::{Node, NodeId, PlanError, Result, Scan, StreamOptions};
 pub(crate) use root::stream_plan;
+use share::Meaning;
 
 /// What the consumer of a stream can take.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Need {
     /// Final rows and no retractions.
     Append,
@@ -79,6 +81,7 @@ pub(crate) struct Lowering<'a> {
     /// May hold nodes that the root does not reach.
     nodes: Vec<Node>,
     reads_retractions: HashSet<NodeId>,
+    meanings: HashMap<NodeId, Meaning>,
 }
 
 impl Lowering<'_> {
@@ -86,6 +89,13 @@ impl Lowering<'_> {
     /// tries them and adds those that work.
     #[recursive::recursive]
     pub fn lower(&mut self, plan: &LogicalPlan, need: Need) -> Result<Stream> {
+        let stream = self.lower_node(plan, need)?;
+        let meaning = Meaning::of(plan, need);
+        self.meanings.extend(meaning.map(|it| (stream.node, it)));
+        Ok(stream)
+    }
+
+    fn lower_node(&mut self, plan: &LogicalPlan, need: Need) -> Result<Stream> {
         match plan {
             LogicalPlan::TableScan(scan) => self.scan(scan, need),
             LogicalPlan::Values(values) => self.values(&values.values, &values.schema),
@@ -195,6 +205,7 @@ impl Lowering<'_> {
 
     fn add(&mut self, node: Node) -> NodeId {
         self.reads_retractions.remove(&self.nodes.len());
+        self.meanings.remove(&self.nodes.len());
         self.nodes.push(node);
         self.nodes.len() - 1
     }

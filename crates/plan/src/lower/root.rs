@@ -1,6 +1,6 @@
 //! Meets the query's mode, or says which modes would do.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::BooleanArray;
@@ -10,7 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 use rillway_operators::{self as operators, Blueprint, Operator, Output, Placement, Rows, Tick};
 
 use super::{Clock, Lowering, Need, Stream};
-use crate::{EmitMode, NodeId, OutputTime, PlanError, Result, StreamOptions, StreamPlan};
+use crate::{EmitMode, OutputTime, PlanError, Result, StreamOptions, StreamPlan};
 
 const MODES: [EmitMode; 4] = [
     EmitMode::Append,
@@ -35,6 +35,7 @@ pub(crate) fn stream_plan(
             state,
             nodes: Vec::new(),
             reads_retractions: HashSet::new(),
+            meanings: HashMap::new(),
         }
         .finish(plan, schema)
     };
@@ -97,20 +98,8 @@ impl Lowering<'_> {
             },
             reads_retractions: Vec::new(),
         };
-        self.copy_tree(root.node, &mut plan);
+        self.share(root.node, &mut plan);
         Ok(plan)
-    }
-
-    #[recursive::recursive]
-    fn copy_tree(&self, root: NodeId, plan: &mut StreamPlan) -> NodeId {
-        let mut node = self.nodes[root].clone();
-        for input in node.inputs_mut() {
-            *input = self.copy_tree(*input, plan);
-        }
-        plan.nodes.push(node);
-        plan.reads_retractions
-            .push(self.reads_retractions.contains(&root));
-        plan.nodes.len() - 1
     }
 }
 

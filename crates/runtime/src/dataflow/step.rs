@@ -43,6 +43,8 @@ pub(crate) struct Step {
     unclaimed: AtomicUsize,
     observations: Mutex<Vec<Observation>>,
     watermark: OnceLock<i64>,
+    /// The first round whose operators have more to close.
+    behind: AtomicUsize,
 }
 
 impl Step {
@@ -52,6 +54,7 @@ impl Step {
         opening: Tick,
         save: Option<Save>,
         clocks: Arc<Mutex<Clocks>>,
+        closing_to: Option<i64>,
     ) -> Self {
         Self {
             slice,
@@ -61,7 +64,8 @@ impl Step {
             clocks,
             unclaimed: AtomicUsize::new(0),
             observations: Mutex::default(),
-            watermark: OnceLock::new(),
+            watermark: closing_to.map_or_else(OnceLock::new, OnceLock::from),
+            behind: AtomicUsize::new(usize::MAX),
         }
     }
 
@@ -87,6 +91,24 @@ impl Step {
             watermark,
             ..self.opening
         }
+    }
+
+    /// A round closes nothing while an earlier one may still send it rows of the closing time.
+    /// The exchange before it makes every worker see the same.
+    pub fn tick_of(&self, round: usize) -> Tick {
+        let closing = self.closing();
+        match self.behind.load(Ordering::SeqCst) < round {
+            true => self.opening,
+            false => closing,
+        }
+    }
+
+    pub fn fall_behind(&self, round: usize) {
+        self.behind.fetch_min(round, Ordering::SeqCst);
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.behind.load(Ordering::SeqCst) != usize::MAX
     }
 }
 

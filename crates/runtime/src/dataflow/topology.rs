@@ -8,7 +8,7 @@ use rillway_plan::{Node, NodeId, Scan, StreamPlan};
 use crate::Job;
 use crate::clock::ClockSpec;
 
-/// The way from a node to the one that reads it.
+/// The way from a node to one that reads it.
 pub(crate) struct Edge {
     pub node: NodeId,
     pub input: usize,
@@ -18,7 +18,7 @@ pub(crate) struct Edge {
 pub(crate) struct Topology {
     pub plan: Arc<StreamPlan>,
     /// By node. The root has none.
-    pub edges: Vec<Option<Edge>>,
+    pub edges: Vec<Vec<Edge>>,
     /// By node: how many exchanges come before it. A step runs one round for each.
     pub rounds: Vec<usize>,
     /// The node of each scan.
@@ -33,7 +33,7 @@ impl Topology {
         let nodes = job.plan.nodes.len();
         let mut topology = Self {
             plan: job.plan.clone(),
-            edges: (0..nodes).map(|_| None).collect(),
+            edges: (0..nodes).map(|_| Vec::new()).collect(),
             rounds: vec![0; nodes],
             scans: Vec::new(),
             clocks: Vec::new(),
@@ -91,7 +91,7 @@ impl Topology {
     fn connect(&mut self, from: NodeId, edge: Edge) {
         let round = self.rounds[from] + usize::from(edge.routing != Routing::Local);
         self.rounds[edge.node] = self.rounds[edge.node].max(round);
-        self.edges[from] = Some(edge);
+        self.edges[from].push(edge);
     }
 
     /// Adds a clock on the scan below `node`. Constant rows have none, and hold nothing back.

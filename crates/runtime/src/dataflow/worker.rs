@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use arrow::array::{AsArray, UInt32Array};
 use rillway_connectors::{Encoded, Encoder};
-use rillway_keyed::{Backing, key_groups, owner};
+use rillway_keyed::{Backing, Pacing, key_groups, owner};
 use rillway_operators::{Cause, Operator, Output, Placement, Routing, Rows, SetAside, Tick};
 use rillway_plan::{EmitMode, Node, NodeId};
 
@@ -25,6 +25,8 @@ pub(crate) struct Blueprints {
     /// By node.
     pub backings: Vec<Option<Arc<dyn Backing>>>,
     pub restored: Option<Tick>,
+    /// How much stored state a cache may load in one step, to close it.
+    pub closing_bytes: usize,
     pub encoder: Arc<dyn Encoder>,
 }
 
@@ -34,6 +36,7 @@ pub(super) struct Worker {
     exchanges: Vec<Exchange>,
     /// By node.
     operators: Vec<Option<Box<dyn Operator>>>,
+    pacing: Arc<Pacing>,
     topology: Arc<Topology>,
     encoder: Arc<dyn Encoder>,
 }
@@ -44,6 +47,7 @@ impl Worker {
         let exchanges = (0..topology.exchanges())
             .map(|_| Exchange::new(&mut timely))
             .collect();
+        let pacing = Arc::new(Pacing::new(shared.closing_bytes));
         let nodes = topology.plan.nodes.iter().zip(&shared.backings);
         let operators = nodes.map(|(node, backing)| {
             let Node::Operator { blueprint, .. } = node else {
@@ -54,6 +58,7 @@ impl Worker {
                 workers: timely.peers(),
                 backing: backing.clone(),
                 restored: shared.restored,
+                pacing: pacing.clone(),
             };
             Ok(Some(blueprint.instantiate(placement)?))
         });
@@ -62,6 +67,7 @@ impl Worker {
             timely,
             exchanges,
             operators,
+            pacing,
             topology,
             encoder: shared.encoder.clone(),
         })
@@ -83,6 +89,7 @@ impl Worker {
             topology: &topology,
             step,
             tick: step.opening,
+            future_rows: vec![0; topology.clocks.len()],
         };
         pass.read()?;
         pass.advance_round()?;
@@ -93,7 +100,7 @@ impl Worker {
             let Some(mut packets) = exchanges[round - 1].receive(timely, cancelled) else {
                 return Ok(None);
             };
-            pass.tick = step.closing();
+            pass.tick = step.tick_of(round);
             pass.order.round = round;
             packets.sort_by_key(|packet| (packet.node, Reverse(packet.input), packet.order));
             for Packet {
@@ -132,6 +139,8 @@ struct Pass<'a> {
     tick: Tick,
     order: Order,
     report: Report,
+    /// By clock, in the chunk being read. Clocks that share a scan see the same rows.
+    future_rows: Vec<u64>,
 }
 
 impl Pass<'_> {
@@ -169,6 +178,8 @@ impl Pass<'_> {
                     origins: Some(origins::of_chunk(index, length)),
                 };
                 self.forward(self.topology.scans[*scan], rows)?;
+                let counts = self.future_rows.iter_mut().map(std::mem::take);
+                self.report.rows_future += counts.max().unwrap_or(0);
             }
         }
         self.order.chunk = self.step.slice.chunks.len();
@@ -182,6 +193,9 @@ impl Pass<'_> {
                     operator.advance(tick, output)
                 })?;
             }
+        }
+        if self.worker.pacing.fell_behind() {
+            self.step.fall_behind(self.order.round);
         }
         Ok(())
     }
@@ -216,39 +230,38 @@ impl Pass<'_> {
             .try_for_each(|rows| self.forward(node, rows))
     }
 
-    /// Takes rows that `from` gave to the node that reads them.
+    /// Takes rows that `from` gave to the nodes that read them.
     fn forward(&mut self, from: NodeId, rows: Rows) -> Result<()> {
         // An empty complete result still replaces the one before.
         if rows.is_empty() && self.topology.plan.mode != EmitMode::Complete {
             return Ok(());
         }
         self.report.node_rows[from] += rows.len() as u64;
-        match &self.topology.edges[from] {
-            None => self.encode(rows),
-            Some(Edge {
-                node,
-                input,
-                routing: Routing::Local,
-            }) => self.push(*node, *input, rows),
-            Some(Edge {
-                node,
-                input,
-                routing: Routing::Keys(keys),
-            }) => {
-                for (worker, rows) in split(rows, keys, self.worker.timely.peers())? {
-                    let order = self.next_order();
-                    let packet = Packet {
-                        worker,
-                        node: *node,
-                        input: *input,
-                        order,
-                        rows,
-                    };
-                    self.worker.exchanges[self.topology.rounds[*node] - 1].send(packet);
-                }
-                Ok(())
-            }
+        let Some((last, others)) = self.topology.edges[from].split_last() else {
+            return self.encode(rows);
+        };
+        for edge in others {
+            self.send(edge, rows.clone())?;
         }
+        self.send(last, rows)
+    }
+
+    fn send(&mut self, edge: &Edge, rows: Rows) -> Result<()> {
+        let Edge { node, input, .. } = *edge;
+        let Routing::Keys(keys) = &edge.routing else {
+            return self.push(node, input, rows);
+        };
+        for (worker, rows) in split(rows, keys, self.worker.timely.peers())? {
+            let packet = Packet {
+                worker,
+                node,
+                input,
+                order: self.next_order(),
+                rows,
+            };
+            self.worker.exchanges[self.topology.rounds[node] - 1].send(packet);
+        }
+        Ok(())
     }
 
     fn encode(&mut self, rows: Rows) -> Result<()> {
@@ -282,7 +295,7 @@ impl Pass<'_> {
             })?;
         let horizon = self.tick.now.saturating_add(crate::micros(spec.max_future));
         let (span, future) = Span::of(times, spec.delay, horizon);
-        self.report.rows_future += future;
+        self.future_rows[clock] += future;
         if let Some(span) = span {
             self.record_span(clock, span);
         }

@@ -19,7 +19,7 @@ use rillway_plan::Node;
 use schedule::Schedule;
 use triage::Triage;
 
-use crate::checkpoint::{Checkpoint, state_signature};
+use crate::checkpoint::Checkpoint;
 use crate::clock::{Clocks, IDLE_TICK};
 use crate::commit::{Committer, Epoch};
 use crate::dataflow::{Blueprints, Dataflow, Save, Slice, Step, Topology, add_each};
@@ -30,6 +30,8 @@ use crate::{Failure, Job, Result, Runtime, now_micros};
 
 /// In a backlog, updates to open results are folded for this long.
 const FOLD_INTERVAL: Duration = Duration::from_millis(200);
+/// How much stored state an operator loads in one step, on one worker, to close it.
+const CLOSING_BYTES: usize = 2 << 20;
 
 pub(crate) enum Ending {
     Finished,
@@ -60,6 +62,8 @@ pub(crate) struct Driver<'a> {
     /// The last epoch, with the counters and clocks of the steps since.
     progress: Checkpoint,
     never_stepped: bool,
+    /// Operators have more to close, so steps take no input and the clocks stand.
+    closing: bool,
     /// Steps have run since the last commit.
     uncommitted: bool,
     /// Steps have run since operators last gave their updates.
@@ -88,7 +92,7 @@ impl<'a> Driver<'a> {
 
         let mut tables = committer.tables.iter();
         let backings = job.plan.nodes.iter().map(|node| {
-            let table = state_signature(node).and_then(|_| tables.next())?;
+            let table = node.state_signature().and_then(|_| tables.next())?;
             Some(Arc::new(table.clone()) as Arc<dyn Backing>)
         });
         let Checkpoint {
@@ -106,9 +110,10 @@ impl<'a> Driver<'a> {
                 now,
                 emit: true,
             }),
+            closing_bytes: CLOSING_BYTES.min(job.cache.unwrap_or(usize::MAX)),
             encoder: outputs.encoder.clone(),
         };
-        let clocks = Clocks::restore(&topology.clocks, &checkpoint.clocks, watermark);
+        let clocks = Clocks::restore(&topology.clocks, &checkpoint.clocks, checkpoint.closing_to);
         Ok(Self {
             dataflow: Dataflow::start(blueprints, job.workers)?,
             commits: Commits::start(committer, control.wake.clone())?,
@@ -120,6 +125,8 @@ impl<'a> Driver<'a> {
             schedule: Schedule::new(job.trigger),
             clocks: Arc::new(Mutex::new(clocks)),
             cache: runtime.cache.share(job.cache),
+            // What came due while the query was stopped may be all of its state.
+            closing: epoch > 0 && !checkpoint.tables.is_empty(),
             progress: checkpoint,
             never_stepped: true,
             uncommitted: false,
@@ -157,7 +164,7 @@ impl<'a> Driver<'a> {
                 }
                 slice => slice?,
             };
-            let at_mark = self.schedule.is_marked() && self.inputs.reached_mark();
+            let at_mark = !self.closing && self.schedule.is_marked() && self.inputs.reached_mark();
             let turn = self.plan_turn(&slice, at_mark);
             self.publish(&slice);
             if turn.step {
@@ -170,7 +177,7 @@ impl<'a> Driver<'a> {
             {
                 self.triage.tell(self.job);
             }
-            if at_mark {
+            if at_mark && !self.closing {
                 self.commits.answer(self.schedule.reached_mark());
                 if self.schedule.finishes() {
                     return self.end(Ending::Finished);
@@ -236,7 +243,8 @@ impl<'a> Driver<'a> {
             self.inputs.mark(self.schedule.is_timed())?;
             self.schedule.marked();
         }
-        if !self.schedule.may_read() || self.is_held_back() || self.awaits_constants() {
+        let waits = self.closing || self.is_held_back() || self.awaits_constants();
+        if waits || !self.schedule.may_read() {
             return Ok(self.inputs.leftovers());
         }
         let slice = self
@@ -248,6 +256,7 @@ impl<'a> Driver<'a> {
 
     fn plan_turn(&self, slice: &Slice, at_mark: bool) -> Turn {
         let has_work = !slice.chunks.is_empty()
+            || self.closing && !self.is_held_back()
             || self.schedule.may_read()
                 && (self.never_stepped
                     || self.clocks.lock().would_move(&slice.partitions)
@@ -292,9 +301,15 @@ impl<'a> Driver<'a> {
             epoch,
             evict: turn.evict,
         });
-        let step = Arc::new(Step::new(slice, first, opening, save, self.clocks.clone()));
+        let (clocks, closing_to) = (self.clocks.clone(), progress.closing_to);
+        let closing_to = self.closing.then_some(closing_to);
+        let step = Arc::new(Step::new(slice, first, opening, save, clocks, closing_to));
         let report = self.dataflow.run(&step)?;
-        progress.watermark = step.closing().watermark;
+        progress.closing_to = step.closing().watermark;
+        self.closing = step.is_behind();
+        if !self.closing {
+            progress.watermark = progress.closing_to;
+        }
         drop(step);
 
         self.triage
@@ -321,7 +336,7 @@ impl<'a> Driver<'a> {
             self.outputs.deliver(epoch)?;
         }
         if turn.commit {
-            self.progress.finished = turn.finish;
+            self.progress.finished = turn.finish && !self.closing;
             self.commit(report.saving)?;
         }
         Ok(())

@@ -37,12 +37,14 @@ impl Run {
         Ok(())
     }
 
-    /// Calls `found` with the key of each entry that is due in `(after, until]`.
+    /// Calls `found` with the key of each entry that is due in `(after, until]`. Pieces that
+    /// lie before `from`, or after a key that `found` refuses, are not read.
     pub(crate) fn due(
         self: &Arc<Self>,
         after: i64,
         until: i64,
-        found: &mut dyn FnMut(&[u8]),
+        from: &[u8],
+        found: &mut dyn FnMut(&[u8]) -> bool,
     ) -> Result<()> {
         if after >= until || !self.info.due.overlaps(after, until) {
             return Ok(());
@@ -51,12 +53,17 @@ impl Run {
         for piece in reader
             .pieces()?
             .iter()
-            .filter(|piece| piece.due.overlaps(after, until))
+            .filter(|piece| piece.due.overlaps(after, until) && &piece.last_key[..] >= from)
         {
             let (quiet_after, quiet_before) = *piece.quiet.lock();
             if after < quiet_after || until >= quiet_before {
-                let next = due_in_piece(&reader, piece, after, until, found)?;
+                let mut wanted = true;
+                let mut offer = |key: &[u8]| wanted &= found(key);
+                let next = due_in_piece(&reader, piece, after, until, &mut offer)?;
                 *piece.quiet.lock() = (until, next);
+                if !wanted {
+                    break;
+                }
             }
         }
         Ok(())

@@ -221,13 +221,14 @@ impl Backing for Table {
         &self,
         after: i64,
         until: i64,
-        found: &mut dyn FnMut(&[u8]),
+        from: &[u8],
+        found: &mut dyn FnMut(&[u8]) -> bool,
     ) -> std::result::Result<(), BackingError> {
         let (layers, listing) = self.layers()?;
         for memtable in layers.iter().filter_map(Layer::memtable) {
-            memtable.due(after, until, found);
+            memtable.due(after, until, &mut |key| _ = found(key));
         }
-        Ok(runs(&layers, &listing).try_for_each(|run| run.due(after, until, found))?)
+        Ok(runs(&layers, &listing).try_for_each(|run| run.due(after, until, from, found))?)
     }
 
     fn scan(&self, found: &mut dyn FnMut(&[u8], &[u8])) -> std::result::Result<(), BackingError> {

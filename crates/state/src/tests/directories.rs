@@ -42,7 +42,10 @@ fn a_format_1_directory_opens() {
     assert_eq!(values, [None, Some(vec![7; 500]), Some(b"soon".to_vec())]);
     let mut due = Vec::new();
     table
-        .due(-10, 0, &mut |key| due.push(key.to_vec()))
+        .due(-10, 0, &[], &mut |key| {
+            due.push(key.to_vec());
+            true
+        })
         .unwrap();
     assert_eq!(due, [b"timed"]);
 }

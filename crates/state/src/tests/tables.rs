@@ -64,8 +64,9 @@ fn compare_reads(rng: &mut StdRng, table: &Table, model: &Model) {
     for step in [1, 2, 30] {
         let mut named = std::collections::HashSet::new();
         table
-            .due(after, after + step, &mut |key| {
-                _ = named.insert(key.to_vec())
+            .due(after, after + step, &[], &mut |key| {
+                named.insert(key.to_vec());
+                true
             })
             .unwrap();
         let mut due = model
