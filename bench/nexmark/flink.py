@@ -62,7 +62,9 @@ def configuration(settings: dict[str, str]) -> Configuration:
 
 
 class Flink:
-    def __init__(self, scratch: Path, backend: str) -> None:
+    def __init__(
+        self, scratch: Path, backend: str, overrides: dict[str, str] | None = None
+    ) -> None:
         os.environ["JVM_ARGS"] = f"-Xmx{HEAP} -XX:+UseParallelGC -Djava.io.tmpdir={scratch}"
         os.environ["LOG4J_PROPERTIES"] = str(Path(__file__).with_name("flink-log4j2.properties"))
         self.jvm = get_gateway().jvm
@@ -70,7 +72,7 @@ class Flink:
         self.log = scratch / "flink.log"
         self.scratch = scratch
 
-        settings = TUNING | BACKENDS[backend] | BINDINGS
+        settings = TUNING | BACKENDS[backend] | BINDINGS | (overrides or {})
         settings["execution.checkpointing.dir"] = (scratch / "checkpoints").as_uri()
         minicluster = self.jvm.org.apache.flink.runtime.minicluster
         self.cluster = minicluster.MiniCluster(
@@ -88,6 +90,10 @@ class Flink:
         env = TableEnvironment.create(
             builder.with_configuration(configuration(self.settings)).build()
         )
+        self.create_tables(env, data)
+        return env
+
+    def create_tables(self, env: TableEnvironment, data: Path) -> None:
         for table, columns in TABLES.items():
             env.execute_sql(f"""
                 CREATE TABLE {table} (
@@ -100,7 +106,6 @@ class Flink:
             CREATE TABLE {SIDE_TABLE} ({SIDE_COLUMNS}) WITH (
               'connector' = 'filesystem', 'format' = 'json', 'path' = '{data / SIDE_TABLE}'
             )""")
-        return env
 
     def _execute(self, sql: str, data: Path, sink: TableDescriptor) -> bool:
         """Runs one job to the end of its input. False means that it may have lost rows."""

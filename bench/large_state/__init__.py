@@ -1,0 +1,1 @@
+"""Benchmarks of state larger than memory, restarts, churn, idle queries and lookups."""
