@@ -23,7 +23,7 @@ pub use kafka::topics;
 pub use open::open;
 pub use options::{Options, redact};
 pub use paths::PathPolicy;
-pub use sink::{Encoded, Encoder, Marker, Payload, Sink, SinkRequest};
+pub use sink::{Encoded, Encoder, Marker, OnRejected, Payload, Rejected, Sink, SinkRequest};
 pub use source::{
     Chunk, Decoded, Limit, Original, Partition, PartitionId, PartitionState, Position, Source,
     SourceRequest, Waker,

@@ -1,7 +1,9 @@
 //! Writing: workers encode, and one writer commits.
 
 use std::any::Any;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -17,6 +19,36 @@ pub struct SinkRequest {
     pub overwrite: bool,
     /// Takes what a console sink writes.
     pub console: Arc<dyn Fn(RecordBatch) + Send + Sync>,
+    /// This writer's own folder in the data directory, which the sink creates if it needs one, by
+    /// the end of `recover`. It is backed up between calls of the sink, and goes with its query.
+    pub spool: PathBuf,
+    pub on_rejected: OnRejected,
+}
+
+/// Called within `commit`, with rows that the destination rejected, before the rest is committed.
+/// `Ok` means that they are set aside, and the sink commits without them. On an error it commits
+/// nothing, and returns that error. It costs a sync, so a sink reports many rows at once, and each
+/// row only once.
+pub type OnRejected = Arc<dyn Fn(Vec<Rejected>) -> Result<()> + Send + Sync>;
+
+/// A row that the destination will never take, such as one that breaks a constraint.
+#[derive(Clone, Debug)]
+pub struct Rejected {
+    /// As a JSON object.
+    pub row: String,
+    /// The bytes that were sent, if they say more than `row`.
+    pub raw: Option<Vec<u8>>,
+    pub reason: String,
+}
+
+impl Rejected {
+    /// Names the row by as much of it as fits in a message.
+    pub fn position(&self) -> String {
+        match self.row.char_indices().nth(200) {
+            Some((end, _)) => format!("row {}…", &self.row[..end]),
+            None => format!("row {}", self.row),
+        }
+    }
 }
 
 /// Names the epoch that a sink last committed.
@@ -55,4 +87,15 @@ pub trait Sink: Send {
 
     /// Writes the payloads in order, and returns once they are durable.
     fn commit(&mut self, payloads: Vec<Payload>, marker: Marker) -> Result<()>;
+
+    /// Makes visible whatever has been committed and is held back. A transactional sink gets this
+    /// at `FLUSH` and whenever its query stops, and any sink at the end of a bounded insert.
+    fn publish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// When `publish` must be called, even if no more rows come.
+    fn publish_due(&self) -> Option<Instant> {
+        None
+    }
 }

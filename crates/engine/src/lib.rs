@@ -27,7 +27,7 @@ use rillway_connectors::PathPolicy;
 pub use rillway_functions::Tz;
 pub use rillway_runtime::Event;
 use rillway_runtime::{Phase, Runtime};
-use rillway_state::Store;
+use rillway_state::{Spools, Store};
 use runs::Runs;
 pub use session::Session;
 use tempfile::TempDir;
@@ -98,7 +98,7 @@ impl Engine {
             }
         };
         let shared = Arc::new(Shared {
-            runtime: Runtime::open(store, quarter)?,
+            runtime: Runtime::open(store, Spools::open(&directory)?, quarter)?,
             catalog: RwLock::default(),
             defining: Mutex::default(),
             runs: Runs::default(),

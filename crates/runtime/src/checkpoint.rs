@@ -84,6 +84,10 @@ impl Checkpoint {
             .ok_or_else(|| Failure::Fatal("its checkpoint is missing from the store".into()))
     }
 
+    pub(crate) fn writer_name(&self) -> String {
+        format!("{:032x}", self.writer)
+    }
+
     pub(crate) fn check_fits(&self, job: &Job) -> Result<()> {
         if self.layouts == layouts(&job.plan) && self.positions.len() == job.inputs.len() {
             return Ok(());

@@ -7,13 +7,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rillway_connectors::{Marker, Payload, Sink};
+use rillway_connectors::{Marker, Payload};
+use rillway_failpoint::reach;
 use rillway_state::{Table, Transaction};
 use tokio::sync::watch;
 
 use crate::checkpoint::{Checkpoint, Prepared};
 use crate::relation::{Relation, Write};
 use crate::set_aside::SetAsideRow;
+use crate::sinks::OpenSink;
 use crate::{Failure, Result, Runtime, Status};
 
 /// Where an epoch's output goes when it commits.
@@ -22,11 +24,29 @@ pub(crate) enum Target {
     Delivered,
     /// Likewise, and nothing is stored but state that does not fit in memory.
     Scratch,
-    Transactional(Box<dyn Sink>),
+    Transactional(OpenSink),
     Inner {
         relation: Arc<Relation>,
         overwrite: bool,
     },
+}
+
+impl Target {
+    fn hold_spool(&self) -> Option<impl Drop + use<>> {
+        match self {
+            Self::Transactional(open) => open.spool.hold(),
+            _ => None,
+        }
+    }
+
+    fn publish(&mut self) -> Result<()> {
+        if let Self::Transactional(open) = self {
+            reach("publish.before")?;
+            open.sink.publish()?;
+            reach("publish.after")?;
+        }
+        Ok(())
+    }
 }
 
 pub(crate) struct Epoch {
@@ -42,6 +62,8 @@ pub(crate) struct Committer {
     status: watch::Sender<Status>,
     pub tables: Vec<Table>,
     marker: Option<Marker>,
+    /// Rows that the sink has rejected in this attempt, which the driver still counts as output.
+    rejected: u64,
 }
 
 impl Committer {
@@ -55,10 +77,12 @@ impl Committer {
     ) -> Result<Self> {
         let store = &runtime.store;
         let prepared = Prepared::load(store, checkpoint.id)?;
+        let _spool = target.hold_spool();
         let held = match &mut target {
-            Target::Transactional(sink) => sink.recover()?,
+            Target::Transactional(open) => open.sink.recover()?,
             _ => checkpoint.marker,
         };
+        reach("recover.fenced")?;
         let in_doubt = prepared.is_some();
         let mut set_aside = Vec::new();
         match prepared {
@@ -72,14 +96,16 @@ impl Committer {
             .tables
             .iter()
             .map(|&id| store.table(id, checkpoint.epoch));
-        let committer = Self {
+        let mut committer = Self {
             runtime: runtime.clone(),
             query: query.to_owned(),
             target,
             status,
             tables: tables.collect::<Result<_, _>>()?,
             marker: held,
+            rejected: 0,
         };
+        reach("recover.rolled_back")?;
         if in_doubt {
             committer.conclude(
                 Transaction::default(),
@@ -99,14 +125,21 @@ impl Committer {
             mut set_aside,
         } = epoch;
         let started = Instant::now();
+        let _spool = self.target.hold_spool();
+        reach("commit.begun")?;
         let mut waited = Duration::ZERO;
         let mut transaction = Transaction::default();
         for table in &self.tables {
             transaction.seal(table, checkpoint.epoch);
         }
         checkpoint.marker = self.marker;
-        checkpoint.counters.state_bytes = self.tables.iter().map(Table::bytes).sum();
-        if let Target::Transactional(sink) = &mut self.target
+        let counters = &mut checkpoint.counters;
+        counters.rows_out = counters.rows_out.saturating_sub(self.rejected);
+        counters.rows_rejected += self.rejected;
+        counters.state_bytes = self.tables.iter().map(Table::bytes).sum();
+        if let Target::Transactional(OpenSink {
+            sink, rejections, ..
+        }) = &mut self.target
             && !payloads.is_empty()
         {
             let marker = Marker {
@@ -114,6 +147,7 @@ impl Committer {
                 token: rand::random(),
             };
             checkpoint.marker = Some(marker);
+            let rejected_before = checkpoint.counters.rows_rejected;
             let prepared = Prepared {
                 checkpoint,
                 set_aside,
@@ -122,13 +156,16 @@ impl Committer {
             self.runtime
                 .store
                 .commit(std::mem::take(&mut transaction))?;
+            reach("commit.prepared")?;
+
+            let sending = Instant::now();
+            let send = || sink.commit(std::mem::take(&mut payloads), marker);
             Prepared {
                 checkpoint,
                 set_aside,
-            } = prepared;
-
-            let sending = Instant::now();
-            sink.commit(std::mem::take(&mut payloads), marker)?;
+            } = rejections.during(prepared, send)?;
+            reach("commit.sent")?;
+            self.rejected += checkpoint.counters.rows_rejected - rejected_before;
             self.marker = Some(marker);
             waited = sending.elapsed();
         }
@@ -136,13 +173,30 @@ impl Committer {
         Ok(started.elapsed().saturating_sub(waited))
     }
 
+    /// Makes visible what the sink has committed and holds back.
+    pub fn publish(&mut self) -> Result<()> {
+        let _spool = self.target.hold_spool();
+        self.target.publish()
+    }
+
+    pub fn publish_due(&self) -> Option<Instant> {
+        match &self.target {
+            Target::Transactional(open) => open.sink.publish_due(),
+            _ => None,
+        }
+    }
+
     fn conclude(
-        &self,
+        &mut self,
         mut transaction: Transaction,
         checkpoint: Checkpoint,
         set_aside: &[SetAsideRow],
         payloads: Vec<Payload>,
     ) -> Result<()> {
+        // Once it is stored as finished, no restart opens its sink.
+        if checkpoint.finished {
+            self.target.publish()?;
+        }
         for table in &self.tables {
             transaction.settle(table, checkpoint.epoch);
         }
@@ -172,6 +226,7 @@ impl Committer {
             )?);
         }
         self.runtime.store.commit(transaction)?;
+        reach("commit.stored")?;
         staged.into_iter().for_each(|staged| staged.publish());
         self.status
             .send_modify(|status| status.committed(checkpoint));

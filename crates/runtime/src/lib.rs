@@ -9,8 +9,10 @@ mod driver;
 mod failure;
 mod job;
 mod memory;
+mod rejections;
 mod relation;
 mod set_aside;
+mod sinks;
 mod status;
 mod supervisor;
 
@@ -30,7 +32,7 @@ use memory::CacheBudget;
 pub use relation::part::{with_column, with_field};
 pub use relation::{Cursor, Head, Part, Portion, Relation, Shape, Staged, Write};
 use rillway_formats::json::{EncodeOptions, Encoder};
-use rillway_state::Store;
+use rillway_state::{Spools, Store};
 pub use set_aside::{SetAsideRow, SetAsideTables};
 pub use status::{Phase, Status};
 pub use supervisor::Running;
@@ -39,17 +41,19 @@ pub use supervisor::Running;
 #[derive(Clone)]
 pub struct Runtime {
     pub store: Store,
+    pub spools: Spools,
     pub set_aside: SetAsideTables,
     cache: Arc<CacheBudget>,
 }
 
 impl Runtime {
     /// `cache_bytes` bounds the operator state that all queries keep in memory.
-    pub fn open(store: Store, cache_bytes: usize) -> Result<Self> {
+    pub fn open(store: Store, spools: Spools, cache_bytes: usize) -> Result<Self> {
         Checkpoint::sweep_scratch(&store)?;
         let set_aside = SetAsideTables::open(&store)?;
         Ok(Self {
             store,
+            spools,
             set_aside,
             cache: CacheBudget::new(cache_bytes),
         })

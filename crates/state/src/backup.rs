@@ -1,4 +1,5 @@
-//! A backup is the journal's entries in one file, which needs no sled to read, and the segment files.
+//! A backup is the journal's entries in one file, which needs no sled to read, the segment
+//! files and the spools.
 
 use std::fs;
 use std::path::Path;
@@ -6,20 +7,24 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::directory::{self, Kind, Purpose, SEGMENTS, SLED, WITNESS};
+use crate::directory::{self, Kind, Purpose, SEGMENTS, SLED, SPOOL, WITNESS};
 use crate::error::{IoContext, Result, StateError};
 use crate::journal::{Entries, Journal, SledLedger};
-use crate::manifest;
 use crate::run::{Run, Segments};
 use crate::store::Shared;
+use crate::{manifest, spool};
 
 const EXPORT: &str = "export";
 
 pub(crate) fn write(store: &Shared, dir: &Path) -> Result<()> {
     store.ensure_open()?;
     let _pause = store.segments.pause_removals();
-    let entries = store.journal.entries().clone();
-    copy(&store.dir, &entries, dir, Kind::Backup, || {
+    fill(dir, Kind::Backup, || {
+        let frozen = spool::freeze();
+        let entries = store.journal.entries().clone();
+        spool::copy_all(&store.dir, dir)?;
+        drop(frozen);
+        copy_runs(&store.dir, &entries, dir)?;
         let pairs: Vec<(&[u8], &[u8])> = entries.iter().map(|(k, v)| (&k[..], &v[..])).collect();
         let mut bytes = Vec::from(manifest::encode(&pairs));
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
@@ -34,7 +39,9 @@ pub fn restore(backup: &Path, dir: &Path) -> Result<()> {
         return Err(StateError::wrong_directory(backup, problem));
     }
     let entries = read_export(backup)?;
-    copy(backup, &entries, dir, Kind::Data, || {
+    fill(dir, Kind::Data, || {
+        spool::copy_all(backup, dir)?;
+        copy_runs(backup, &entries, dir)?;
         let journal = Journal::start(dir, Box::new(SledLedger::open(dir)?.0), Entries::new())?;
         let edits = entries
             .iter()
@@ -60,20 +67,12 @@ pub(crate) fn read_export(backup: &Path) -> Result<Entries> {
 }
 
 /// Fills the empty directory `to`. Its marker comes last, so a partial copy never passes for whole.
-fn copy(
-    from: &Path,
-    entries: &Entries,
-    to: &Path,
-    kind: Kind,
-    write_entries: impl FnOnce() -> Result<()>,
-) -> Result<()> {
+fn fill(to: &Path, kind: Kind, write: impl FnOnce() -> Result<()>) -> Result<()> {
     let _lock = directory::claim_empty(to)?;
-    let outcome = copy_runs(from, entries, to)
-        .and_then(|()| write_entries())
-        .and_then(|()| directory::mark(to, kind));
+    let outcome = write().and_then(|()| directory::mark(to, kind));
     if outcome.is_err() {
         // The directory was empty, so these are ours, and they would stand in the way of a retry.
-        for name in [SEGMENTS, SLED, EXPORT, WITNESS] {
+        for name in [SEGMENTS, SLED, SPOOL, EXPORT, WITNESS] {
             let path = to.join(name);
             let _ = fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path));
         }

@@ -12,6 +12,7 @@ pub const FORMAT_VERSION: u32 = 1;
 const MARKER: &str = "RILLWAY";
 pub(crate) const SLED: &str = "sled";
 pub(crate) const SEGMENTS: &str = "segments";
+pub(crate) const SPOOL: &str = "spool";
 pub(crate) const WITNESS: &str = "last-commit";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

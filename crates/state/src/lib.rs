@@ -14,6 +14,7 @@ mod log;
 mod manifest;
 mod run;
 mod shelf;
+mod spool;
 mod store;
 mod table;
 #[cfg(test)]
@@ -26,6 +27,7 @@ pub use check::{Report, check};
 pub use directory::FORMAT_VERSION;
 pub use error::StateError;
 pub use log::{Log, LogEntry};
+pub use spool::{Spool, Spools, TemporarySpool};
 pub use store::Store;
 pub use table::{SnapshotIter, Table, TableSnapshot};
 pub use transaction::Transaction;

@@ -39,6 +39,8 @@ fn encoder(table: Arc<dyn Connector>) -> Arc<dyn Encoder> {
             writer: None,
             overwrite: false,
             console: Arc::new(drop),
+            spool: Default::default(),
+            on_rejected: Arc::new(|_| Ok(())),
         })
         .unwrap()
         .encoder()

@@ -29,6 +29,12 @@ impl Edit {
         self.old.as_ref()?.relation().filter(|_| old != new)
     }
 
+    fn discarded_state(&self, shared: &Shared) -> Result<Option<Checkpoint>> {
+        let [old, new] = [&self.old, &self.new].map(|o| o.as_ref()?.record.checkpoint);
+        let load = |id| Checkpoint::load(&shared.runtime.store, id);
+        Ok(old.filter(|_| old != new).map(load).transpose()?)
+    }
+
     fn store(&self, shared: &Shared, transaction: &mut Transaction) -> Result<()> {
         let store = &shared.runtime.store;
         let [old_rows, new_rows] = self.relation_ids();
@@ -42,9 +48,8 @@ impl Edit {
                 None => store_floor(transaction, &self.name, floor),
             }
         }
-        let [old_state, new_state] = [&self.old, &self.new].map(|o| o.as_ref()?.record.checkpoint);
-        if let Some(id) = old_state.filter(|_| old_state != new_state) {
-            Checkpoint::load(store, id)?.discard(transaction);
+        if let Some(state) = self.discarded_state(shared)? {
+            state.discard(transaction);
         }
         if let Some(start) = &self.start {
             start.store(transaction)?;
@@ -76,6 +81,10 @@ pub(super) fn apply(shared: &Shared, edits: &[Edit]) -> Result<()> {
         });
     }
 
+    let retired: Vec<_> = (edits.iter())
+        .filter_map(|edit| Some((edit.old.as_ref()?, edit.discarded_state(shared).ok()??)))
+        .collect();
+
     let mut transaction = Transaction::default();
     let stored = edits
         .iter()
@@ -88,6 +97,10 @@ pub(super) fn apply(shared: &Shared, edits: &[Edit]) -> Result<()> {
                 Some(new) => catalog.objects.insert(name.clone(), new.clone()),
                 None => catalog.objects.remove(name),
             };
+        }
+        for (old, state) in retired {
+            let job = old.query().map(|query| &query.job);
+            shared.runtime.retire(&old.record.name, job, &state);
         }
     } else {
         discarded().for_each(|(_, rows)| rows.reopen());

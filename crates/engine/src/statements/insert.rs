@@ -6,7 +6,7 @@ use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::{Schema, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use rillway_connectors::{Encoder, Marker, Payload, Sink, SinkRequest};
+use rillway_connectors::{ConnectorError, Encoder, Marker, Payload, Rejected, Sink, SinkRequest};
 use rillway_functions::{Tz, cast_array};
 use rillway_operators::Rows;
 use rillway_runtime::{Endpoint, Relation, Write};
@@ -145,11 +145,14 @@ async fn write(
                 connector.clone(),
                 shared.console.writer(&target.entry.table.name),
             );
+            let spool = shared.runtime.spools.temporary();
             let request = SinkRequest {
                 schema,
                 writer: None,
                 overwrite: false,
                 console,
+                spool: spool.0.path.clone(),
+                on_rejected: Arc::new(refuse),
             };
             write_outside(
                 blocking(move || Ok(connector.sink(request)?)).await?,
@@ -158,6 +161,14 @@ async fn write(
             .await
         }
     }
+}
+
+/// A bounded insert has nowhere to set a row aside.
+fn refuse(rejected: Vec<Rejected>) -> Result<(), ConnectorError> {
+    rejected.first().map_or(Ok(()), |row| {
+        let message = format!("{}: {}", row.position(), row.reason);
+        Err(ConnectorError::Invalid(message))
+    })
 }
 
 pub(super) async fn commit_inner(relation: Arc<Relation>, rows: Vec<Rows>) -> Result<()> {
@@ -197,6 +208,9 @@ async fn write_outside(mut sink: Box<dyn Sink>, batches: Batches) -> Result<usiz
         let committing = blocking(move || {
             if !payloads.is_empty() {
                 sink.commit(payloads, Marker { epoch: 0, token: 0 })?;
+            }
+            if bytes < COMMIT_BYTES {
+                sink.publish()?;
             }
             // Closing a sink can block too.
             Ok((bytes >= COMMIT_BYTES).then_some(sink))

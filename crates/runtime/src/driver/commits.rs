@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use rillway_connectors::Waker;
 
 use crate::commit::{Committer, Epoch};
@@ -20,17 +20,19 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 const USUAL_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 
-struct InFlight {
-    /// What the workers spent on saving its state.
-    saving: Duration,
-    flushes: Vec<Flush>,
+enum Task {
+    Commit(Box<Epoch>),
+    /// Publishes what is committed, and then answers.
+    Publish(Vec<Flush>),
 }
 
 pub(super) struct Commits {
-    epochs: Option<Sender<Epoch>>,
+    tasks: Option<Sender<Task>>,
+    /// The cost of each commit, and last the failure that ended the thread, if one did.
     outcomes: Receiver<Result<Duration>>,
     thread: Option<JoinHandle<()>>,
-    in_flight: Option<InFlight>,
+    /// For the commit in flight: what the workers spent on saving its state.
+    in_flight: Option<Duration>,
     ended: bool,
     last_started: Instant,
     rest: Duration,
@@ -38,19 +40,21 @@ pub(super) struct Commits {
 
 impl Commits {
     pub fn start(mut committer: Committer, wake: Waker) -> Result<Self> {
-        let (epochs, queue) = bounded(1);
-        let (outcome, outcomes) = bounded(1);
+        let (tasks, queue) = unbounded();
+        let (outcome, outcomes) = unbounded();
         let thread = crate::spawn("committer", move || {
-            for epoch in queue {
-                let committed = catch_unwind(AssertUnwindSafe(|| committer.commit(epoch)));
-                outcome
-                    .send(committed.unwrap_or_else(|p| Err(Failure::from_panic(p))))
-                    .ok();
+            let report = |result| {
+                outcome.send(result).ok();
                 wake();
+            };
+            let work = || work(&mut committer, &queue, |cost| report(Ok(cost)));
+            let ending = catch_unwind(AssertUnwindSafe(work));
+            if let Err(failure) = ending.unwrap_or_else(|p| Err(Failure::from_panic(p))) {
+                report(Err(failure));
             }
         })?;
         Ok(Self {
-            epochs: Some(epochs),
+            tasks: Some(tasks),
             outcomes,
             thread: Some(thread),
             in_flight: None,
@@ -72,49 +76,83 @@ impl Commits {
     pub fn submit(&mut self, epoch: Epoch, saving: Duration) -> Result<()> {
         self.wait()?;
         self.last_started = Instant::now();
-        self.in_flight = Some(InFlight {
-            saving,
-            flushes: Vec::new(),
-        });
-        self.epochs
-            .as_ref()
-            .and_then(|epochs| epochs.send(epoch).ok())
-            .ok_or_else(stopped)
+        self.in_flight = Some(saving);
+        self.send(Task::Commit(Box::new(epoch)));
+        Ok(())
     }
 
-    /// Answers `flushes` once everything submitted has committed.
+    /// Answers `flushes` once everything submitted is committed and visible.
     pub fn answer(&mut self, flushes: Vec<Flush>) {
-        match &mut self.in_flight {
-            Some(in_flight) => in_flight.flushes.extend(flushes),
-            None => flushes.into_iter().for_each(|flush| _ = flush.send(())),
+        if !flushes.is_empty() {
+            self.send(Task::Publish(flushes));
         }
+    }
+
+    /// A thread that is gone has left its failure in `outcomes`.
+    fn send(&self, task: Task) {
+        self.tasks.as_ref().map(|tasks| tasks.send(task));
     }
 
     /// Whether a commit has ended since the last call.
     pub fn check(&mut self) -> Result<bool> {
-        if !self.outcomes.is_empty() {
-            self.wait()?;
+        while let Ok(outcome) = self.outcomes.try_recv() {
+            self.note(outcome?);
         }
         Ok(std::mem::take(&mut self.ended))
     }
 
-    pub fn wait(&mut self) -> Result<()> {
-        let Some(InFlight { saving, flushes }) = self.in_flight.take() else {
-            return Ok(());
-        };
-        let cost = self.outcomes.recv().map_err(|_| stopped())??;
+    fn wait(&mut self) -> Result<()> {
+        if self.in_flight.is_some() {
+            let cost = self.outcomes.recv().map_err(|_| stopped())??;
+            self.note(cost);
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, cost: Duration) {
+        let saving = self.in_flight.take().unwrap_or_default();
         self.rest = (saving + cost.saturating_sub(SYNC_ALLOWANCE)) * REST_FACTOR;
         self.ended = true;
-        self.answer(flushes);
-        Ok(())
+    }
+
+    /// Waits until everything submitted is committed and visible, or `check` has a failure to give.
+    pub fn finish(&mut self) {
+        self.tasks = None;
+        self.thread.take().map(JoinHandle::join);
     }
 }
 
 impl Drop for Commits {
     /// The next attempt must find this one's last commit done or failed.
     fn drop(&mut self) {
-        self.epochs = None;
-        self.thread.take().map(JoinHandle::join);
+        self.finish();
+    }
+}
+
+fn work(
+    committer: &mut Committer,
+    tasks: &Receiver<Task>,
+    committed: impl Fn(Duration),
+) -> Result<()> {
+    loop {
+        let task = match committer.publish_due() {
+            // A queue that is never empty must not put it off.
+            Some(due) if due <= Instant::now() => {
+                committer.publish()?;
+                tasks.recv_timeout(SHORTEST_INTERVAL)
+            }
+            Some(due) => tasks.recv_deadline(due),
+            None => tasks.recv().map_err(RecvTimeoutError::from),
+        };
+        match task {
+            Ok(Task::Commit(epoch)) => committed(committer.commit(*epoch)?),
+            Ok(Task::Publish(flushes)) => {
+                committer.publish()?;
+                flushes.into_iter().for_each(|flush| _ = flush.send(()));
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return committer.publish(),
+        }
     }
 }
 

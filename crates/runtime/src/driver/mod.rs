@@ -17,7 +17,7 @@ use rillway_keyed::Backing;
 use rillway_operators::Tick;
 use rillway_plan::Node;
 use schedule::Schedule;
-use triage::Triage;
+pub(crate) use triage::Triage;
 
 use crate::checkpoint::Checkpoint;
 use crate::clock::{Clocks, IDLE_TICK};
@@ -81,7 +81,7 @@ impl<'a> Driver<'a> {
         control: &'a mut Control,
     ) -> Result<Self> {
         checkpoint.check_fits(job)?;
-        let (outputs, target) = Outputs::open(job, checkpoint.writer)?;
+        let (outputs, target) = Outputs::open(runtime, job, &checkpoint)?;
         let status = control.status.clone();
         let committer = Committer::recover(runtime, &job.name, target, status, &mut checkpoint)?;
         let topology = Arc::new(Topology::new(job));
@@ -170,13 +170,7 @@ impl<'a> Driver<'a> {
             if turn.step {
                 self.step(slice, turn)?;
             }
-            if self
-                .triage
-                .notice_due()
-                .is_some_and(|due| due <= Instant::now())
-            {
-                self.triage.tell(self.job);
-            }
+            self.triage.tell_if_due(self.job);
             if at_mark && !self.closing {
                 self.commits.answer(self.schedule.reached_mark());
                 if self.schedule.finishes() {
@@ -197,7 +191,7 @@ impl<'a> Driver<'a> {
     }
 
     fn end(&mut self, ending: Ending) -> Result<Ending> {
-        self.commits.wait()?;
+        self.commits.finish();
         self.check_commits().map(|()| ending)
     }
 
@@ -333,7 +327,9 @@ impl<'a> Driver<'a> {
         self.outputs
             .gather(report.payloads.into_iter().map(|(_, payload)| payload));
         if turn.emit || !self.schedule.batches() {
-            self.outputs.deliver(epoch)?;
+            let rejected = self.outputs.deliver(epoch)?;
+            self.triage
+                .judge_rejected(self.job, rejected, &mut self.progress.counters)?;
         }
         if turn.commit {
             self.progress.finished = turn.finish && !self.closing;

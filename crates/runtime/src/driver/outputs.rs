@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use rillway_connectors::{Encoder, Marker, Payload, Sink, SinkRequest};
+use rillway_connectors::{Encoder, Marker, Payload, Rejected, Sink};
+use rillway_failpoint::reach;
 use rillway_plan::EmitMode;
 
 use crate::client::ClientSink;
 use crate::commit::Target;
+use crate::rejections::Rejections;
 use crate::relation::Relation;
-use crate::{Destination, Endpoint, Job, Result};
+use crate::sinks::OpenSink;
+use crate::{Checkpoint, Destination, Endpoint, Job, Result, Runtime};
 
 /// Sources wait while this much is gathered and the commit before it has not ended.
 const MAX_UNSENT_BYTES: usize = 32 << 20;
@@ -17,6 +20,7 @@ pub(super) struct Outputs {
     pub encoder: Arc<dyn Encoder>,
     /// A sink that takes results without waiting for a commit.
     eager: Option<Box<dyn Sink>>,
+    rejections: Rejections,
     relation: Option<Arc<Relation>>,
     overwrite: bool,
     unsent: Vec<Payload>,
@@ -24,9 +28,10 @@ pub(super) struct Outputs {
 }
 
 impl Outputs {
-    pub fn open(job: &Job, writer: u128) -> Result<(Self, Target)> {
+    pub fn open(runtime: &Runtime, job: &Job, checkpoint: &Checkpoint) -> Result<(Self, Target)> {
         let overwrite = job.plan.mode == EmitMode::Complete;
         let (mut eager, mut relation) = (None::<Box<dyn Sink>>, None);
+        let mut rejections = Rejections::default();
         let (encoder, target) = match &job.destination {
             Destination::Client(events) => {
                 let sink = ClientSink {
@@ -49,26 +54,20 @@ impl Outputs {
                     },
                 )
             }
-            Destination::Table {
-                endpoint: Endpoint::External(connector),
-                console,
-            } => {
-                let sink = connector.sink(SinkRequest {
-                    schema: job.plan.schema.clone(),
-                    writer: Some(format!("{writer:032x}")),
-                    overwrite,
-                    console: console.clone(),
-                })?;
-                if sink.is_transactional() {
-                    (sink.encoder(), Target::Transactional(sink))
+            Destination::Table { .. } => {
+                let open = OpenSink::open(runtime, job, checkpoint)?;
+                if open.sink.is_transactional() {
+                    (open.sink.encoder(), Target::Transactional(open))
                 } else {
-                    (eager.insert(sink).encoder(), Target::Delivered)
+                    rejections = open.rejections;
+                    (eager.insert(open.sink).encoder(), Target::Delivered)
                 }
             }
         };
         let outputs = Self {
             encoder,
             eager,
+            rejections,
             relation,
             overwrite,
             unsent: Vec::new(),
@@ -99,15 +98,17 @@ impl Outputs {
         }
     }
 
-    /// Gives an eager sink what has gathered.
-    pub fn deliver(&mut self, epoch: u64) -> Result<()> {
+    /// Gives an eager sink what has gathered, and returns the rows that it rejected.
+    pub fn deliver(&mut self, epoch: u64) -> Result<Vec<Rejected>> {
         if let Some(sink) = &mut self.eager
             && !self.unsent.is_empty()
         {
             self.unsent_bytes = 0;
+            reach("deliver.before")?;
             sink.commit(std::mem::take(&mut self.unsent), Marker { epoch, token: 0 })?;
+            reach("deliver.after")?;
         }
-        Ok(())
+        Ok(self.rejections.take_unjudged())
     }
 
     pub fn take(&mut self) -> Vec<Payload> {
