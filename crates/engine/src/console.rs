@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 const QUEUED_BATCHES: usize = 4;
 
@@ -13,6 +13,8 @@ pub struct ConsoleBatch {
     pub query: String,
     pub batch: u64,
     pub rows: RecordBatch,
+    /// To be dropped once the rows are printed. Until then they cannot be committed.
+    pub unprinted: oneshot::Sender<()>,
 }
 
 pub(crate) struct Console {
@@ -37,18 +39,21 @@ impl Console {
             .unwrap_or_else(|| mpsc::channel(1).1)
     }
 
-    /// Blocks while the terminal is behind.
+    /// Blocks until the rows are printed.
     pub fn writer(&self, query: &str) -> Arc<dyn Fn(RecordBatch) + Send + Sync> {
         let (sender, query, batches) = (self.sender.clone(), query.to_owned(), AtomicU64::new(1));
         Arc::new(move |rows| {
             let batch = batches.fetch_add(1, Ordering::Relaxed);
+            let (unprinted, printed) = oneshot::channel();
             sender
                 .blocking_send(ConsoleBatch {
                     query: query.clone(),
                     batch,
                     rows,
+                    unprinted,
                 })
                 .ok();
+            printed.blocking_recv().ok();
         })
     }
 }

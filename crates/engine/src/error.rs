@@ -113,7 +113,7 @@ impl From<Failure> for Error {
         let kind = match failure {
             Failure::Outage(_) => ErrorKind::Unavailable,
             Failure::Record { .. } => ErrorKind::Invalid,
-            Failure::Fatal(_) => ErrorKind::Failed,
+            Failure::Diverged { .. } | Failure::Fatal(_) => ErrorKind::Failed,
         };
         Self::new(kind, failure)
     }

@@ -97,6 +97,10 @@ pub(crate) fn trouble(name: &str, phase: &Phase) -> Option<String> {
              on_error = 'dead_letter' sets aside every such record.",
             failure.to_string().trim_end_matches('.')
         )),
+        Phase::Failed(Failure::Diverged { cause, .. }) => Some(format!(
+            "{cause}. To accept that, run ALTER QUERY {name} RESUME FORCE. To go on from another \
+             place, PAUSE and SEEK it first, or use CREATE OR REPLACE … WITH (reset = true)."
+        )),
         Phase::Failed(failure) => Some(failure.to_string()),
         _ => None,
     }

@@ -3,7 +3,7 @@
 use rillway_connectors::{Marker, Position};
 use rillway_operators::NO_WATERMARK;
 use rillway_plan::{Node, StreamPlan};
-use rillway_state::{Store, Transaction};
+use rillway_state::{RESTORED, Store, Transaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +55,7 @@ pub(crate) struct Prepared {
     pub set_aside: Vec<SetAsideRow>,
 }
 
+const COMMITTED_PREFIX: &str = "committed/";
 const SCRATCH_PREFIX: &str = "scratch/";
 
 impl Checkpoint {
@@ -104,10 +105,34 @@ impl Checkpoint {
         Ok(Prepared::load(store, self.id)?.is_some())
     }
 
+    /// Takes the sink's marker as its own, at the user's word.
+    pub fn adopting(self, marker: Option<Marker>) -> Self {
+        Self { marker, ..self }
+    }
+
+    /// Whether it comes from a backup, and has not been stored since.
+    pub(crate) fn is_restored(&self, store: &Store) -> Result<bool> {
+        Ok(store.get(&restored_key(self.id))?.is_some())
+    }
+
+    /// Passes the note that a restore leaves on to each query.
+    pub(crate) fn note_restore(store: &Store) -> Result<()> {
+        if store.get(RESTORED)?.is_none() {
+            return Ok(());
+        }
+        let mut transaction = Transaction::default();
+        transaction.delete(RESTORED);
+        for (key, _) in store.scan(COMMITTED_PREFIX)? {
+            transaction.put(restored_key(&key[COMMITTED_PREFIX.len()..]), Vec::new());
+        }
+        Ok(store.commit(transaction)?)
+    }
+
     /// Makes this the committed epoch.
     pub fn store(&self, transaction: &mut Transaction) -> Result<()> {
         transaction.put(committed_key(self.id), postcard::to_stdvec(self)?);
         transaction.delete(prepared_key(self.id));
+        transaction.delete(restored_key(self.id));
         Ok(())
     }
 
@@ -115,6 +140,7 @@ impl Checkpoint {
     pub fn discard(&self, transaction: &mut Transaction) {
         transaction.delete(committed_key(self.id));
         transaction.delete(prepared_key(self.id));
+        transaction.delete(restored_key(self.id));
         transaction.delete(scratch_key(self.id));
         for &table in &self.tables {
             transaction.drop_table(table);
@@ -164,11 +190,15 @@ pub(crate) fn read<T: DeserializeOwned>(store: &Store, key: &str) -> Result<Opti
 }
 
 fn committed_key(id: u64) -> String {
-    format!("committed/{id}")
+    format!("{COMMITTED_PREFIX}{id}")
 }
 
 fn prepared_key(id: u64) -> String {
     format!("prepared/{id}")
+}
+
+fn restored_key(id: impl std::fmt::Display) -> String {
+    format!("{RESTORED}/{id}")
 }
 
 fn scratch_key(id: u64) -> String {

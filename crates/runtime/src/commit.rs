@@ -13,7 +13,7 @@ use rillway_state::{Table, Transaction};
 use tokio::sync::watch;
 
 use crate::checkpoint::{Checkpoint, Prepared};
-use crate::relation::{Relation, Write};
+use crate::relation::{Relation, Shape, Write};
 use crate::set_aside::SetAsideRow;
 use crate::sinks::OpenSink;
 use crate::{Failure, Result, Runtime, Status};
@@ -32,6 +32,15 @@ pub(crate) enum Target {
 }
 
 impl Target {
+    /// Whether what it has had is known after a restore.
+    fn keeps_progress(&self) -> bool {
+        match self {
+            Self::Delivered => false,
+            Self::Inner { relation, .. } => *relation.shape() != Shape::Outbox,
+            Self::Scratch | Self::Transactional(_) => true,
+        }
+    }
+
     fn hold_spool(&self) -> Option<impl Drop + use<>> {
         match self {
             Self::Transactional(open) => open.spool.hold(),
@@ -77,6 +86,15 @@ impl Committer {
     ) -> Result<Self> {
         let store = &runtime.store;
         let prepared = Prepared::load(store, checkpoint.id)?;
+        let restored = checkpoint.is_restored(store)?;
+        if restored && !target.keeps_progress() {
+            let cause = "it was restored from a backup, and cannot tell what its sink or \
+                         subscriber has had since. Going on repeats that output";
+            return Err(Failure::Diverged {
+                cause: cause.into(),
+                held: checkpoint.marker,
+            });
+        }
         let _spool = target.hold_spool();
         let held = match &mut target {
             Target::Transactional(open) => open.sink.recover()?,
@@ -90,7 +108,7 @@ impl Committer {
                 (*checkpoint, set_aside) = (prepared.checkpoint, prepared.set_aside);
             }
             _ if checkpoint.marker == held => {}
-            _ => return Err(foreign_progress(checkpoint.marker, held)),
+            _ => return Err(foreign_progress(checkpoint.marker, held, restored)),
         }
         let tables = checkpoint
             .tables
@@ -142,8 +160,10 @@ impl Committer {
         }) = &mut self.target
             && !payloads.is_empty()
         {
+            // A sink's epochs only rise, even after the query has adopted a later marker.
+            let next = self.marker.map_or(0, |marker| marker.epoch + 1);
             let marker = Marker {
-                epoch: checkpoint.epoch,
+                epoch: checkpoint.epoch.max(next),
                 token: rand::random(),
             };
             checkpoint.marker = Some(marker);
@@ -234,19 +254,22 @@ impl Committer {
     }
 }
 
-fn foreign_progress(ours: Option<Marker>, held: Option<Marker>) -> Failure {
+fn foreign_progress(ours: Option<Marker>, held: Option<Marker>, restored: bool) -> Failure {
     let ours = ours.map_or(0, |marker| marker.epoch);
-    let cause = match held {
-        Some(held) => format!(
-            "the sink holds another writer's progress: its epoch {}, where this data directory \
-             last wrote epoch {ours}. A copy of the directory has run the query, or this one was \
-             restored from a backup",
-            held.epoch
+    let cause = match held.map(|held| held.epoch) {
+        Some(held) if restored && held > ours => format!(
+            "the sink is ahead of the backup that this query was restored from: it holds epoch \
+             {held}, and the backup epoch {ours}. Going on repeats the output in between"
         ),
-        None => format!("the sink has lost its record of epoch {ours}, which this query committed"),
+        Some(held) => format!(
+            "the sink holds another writer's progress: its epoch {held}, where this data directory \
+             last wrote epoch {ours}. A copy of the directory has run the query, and going on \
+             repeats what that wrote"
+        ),
+        None => format!(
+            "the sink has lost its record of epoch {ours}, which this query committed. If it has \
+             lost rows too, going on does not bring them back"
+        ),
     };
-    Failure::Fatal(format!(
-        "{cause}. Going on could repeat or miss output. To start again, and accept that, use \
-         CREATE OR REPLACE QUERY … WITH (reset = true)."
-    ))
+    Failure::Diverged { cause, held }
 }

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use arrow::error::ArrowError;
-use rillway_connectors::ConnectorError;
+use rillway_connectors::{ConnectorError, Marker};
 use rillway_keyed::BackingError;
 use rillway_operators::OperatorError;
 use rillway_state::StateError;
@@ -16,6 +16,9 @@ pub enum Failure {
     /// One record cannot be processed.
     #[error("{position}: {reason}")]
     Record { position: String, reason: String },
+    /// The sink is not where the query left it, or may not be. It holds the marker `held`.
+    #[error("{cause}")]
+    Diverged { cause: String, held: Option<Marker> },
     #[error("{0}")]
     Fatal(String),
 }
@@ -43,9 +46,9 @@ impl From<ConnectorError> for Failure {
 
 impl From<StateError> for Failure {
     fn from(error: StateError) -> Self {
-        match error {
-            StateError::DiskFull(_) => Self::Outage(error.to_string()),
-            _ => Self::Fatal(error.to_string()),
+        match error.may_pass() {
+            true => Self::Outage(error.to_string()),
+            false => Self::Fatal(error.to_string()),
         }
     }
 }

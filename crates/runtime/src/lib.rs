@@ -50,6 +50,7 @@ impl Runtime {
     /// `cache_bytes` bounds the operator state that all queries keep in memory.
     pub fn open(store: Store, spools: Spools, cache_bytes: usize) -> Result<Self> {
         Checkpoint::sweep_scratch(&store)?;
+        Checkpoint::note_restore(&store)?;
         let set_aside = SetAsideTables::open(&store)?;
         Ok(Self {
             store,

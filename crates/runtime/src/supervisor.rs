@@ -16,6 +16,8 @@ use crate::{Failure, Job, Phase, Result, Runtime, Status};
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(3);
+/// How long a new attempt that commits no rows must last before its outage counts as over.
+const PROBATION: Duration = Duration::from_secs(2);
 
 pub(crate) type Flush = oneshot::Sender<()>;
 
@@ -73,10 +75,18 @@ pub(crate) struct Control {
     flushes: Vec<Flush>,
     stop: Option<bool>,
     back_off: Duration,
+    /// The end of `PROBATION`, and the rows that had been committed when it began.
+    probation: Option<(Instant, u64)>,
 }
 
 impl Control {
     pub fn next_command(&mut self) -> Option<Command> {
+        let has_passed = |(end, rows): &mut (Instant, u64)| {
+            *end <= Instant::now() || self.status.borrow().counters.rows_in > *rows
+        };
+        if self.probation.take_if(has_passed).is_some() {
+            self.recovered();
+        }
         self.collect();
         let stop = self.stop.map(|commit| Command::Stop { commit });
         stop.or_else(|| self.flushes.pop().map(Command::Flush))
@@ -95,7 +105,8 @@ impl Control {
 
     /// Sleeps until a source, a commit or a command has news.
     pub fn wait(&self, deadline: Option<Instant>) {
-        match deadline {
+        let probation = self.probation.map(|(end, _)| end);
+        match deadline.into_iter().chain(probation).min() {
             Some(deadline) => self.woken.recv_deadline(deadline).ok(),
             None => self.woken.recv().ok(),
         };
@@ -103,6 +114,7 @@ impl Control {
 
     /// Shows an outage, and sleeps longer each time. Only a stop cuts it short.
     pub fn back_off(&mut self, cause: String) {
+        self.probation = None;
         self.status
             .send_modify(|status| status.phase = Phase::Retrying(cause));
         let deadline = Instant::now() + self.back_off;
@@ -114,8 +126,17 @@ impl Control {
         }
     }
 
+    /// That an attempt starts and reads does not show that it can commit.
+    fn begin_probation(&mut self, rows: u64) {
+        if self.back_off != FIRST_BACK_OFF {
+            self.probation = Some((Instant::now() + PROBATION, rows));
+        }
+    }
+
     pub fn recovered(&mut self) {
-        if std::mem::replace(&mut self.back_off, FIRST_BACK_OFF) != FIRST_BACK_OFF {
+        if self.probation.is_none()
+            && std::mem::replace(&mut self.back_off, FIRST_BACK_OFF) != FIRST_BACK_OFF
+        {
             self.status
                 .send_modify(|status| status.phase = Phase::Running);
         }
@@ -142,6 +163,7 @@ impl Runtime {
             flushes: Vec::new(),
             stop: None,
             back_off: FIRST_BACK_OFF,
+            probation: None,
         };
         let runtime = self.clone();
         let thread = crate::spawn("driver", move || {
@@ -180,7 +202,9 @@ impl Runtime {
 
     fn attempt(&self, job: &Job, start: &Checkpoint, control: &mut Control) -> Result<Ending> {
         let checkpoint = if job.is_durable() {
-            Checkpoint::load(&self.store, start.id)?
+            let checkpoint = Checkpoint::load(&self.store, start.id)?;
+            control.begin_probation(checkpoint.counters.rows_in);
+            checkpoint
         } else {
             start.clone()
         };

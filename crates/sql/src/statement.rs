@@ -232,6 +232,8 @@ pub enum AlterQuery {
     Pause,
     Resume {
         skip: bool,
+        /// Goes on though the sink is not where the query left it.
+        force: bool,
         trigger: Option<Trigger>,
     },
     Seek(SeekTarget),

@@ -139,6 +139,7 @@ fn short_statements() {
             "ALTER QUERY q RESUME SKIP TRIGGER ONCE",
             alter(AlterQuery::Resume {
                 skip: true,
+                force: false,
                 trigger: Some(Trigger::Once),
             }),
         ),

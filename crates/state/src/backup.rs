@@ -14,6 +14,9 @@ use crate::run::{Run, Segments};
 use crate::store::Shared;
 use crate::{manifest, spool};
 
+/// A record that a restore adds, for whoever opens the directory to act on and delete.
+pub const RESTORED: &str = "restored";
+
 const EXPORT: &str = "export";
 
 pub(crate) fn write(store: &Shared, dir: &Path) -> Result<()> {
@@ -43,10 +46,11 @@ pub fn restore(backup: &Path, dir: &Path) -> Result<()> {
         spool::copy_all(backup, dir)?;
         copy_runs(backup, &entries, dir)?;
         let journal = Journal::start(dir, Box::new(SledLedger::open(dir)?.0), Entries::new())?;
+        let note = (manifest::record_key(RESTORED), Some(Bytes::new()));
         let edits = entries
             .iter()
             .map(|(key, value)| (key.clone(), Some(value.clone())));
-        let outcome = journal.commit(edits.collect());
+        let outcome = journal.commit(edits.chain([note]).collect());
         journal.close();
         outcome
     })

@@ -4,6 +4,8 @@ use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use rillway_failpoint::reach;
+
 use crate::error::{IoContext, Result, StateError};
 
 /// The version of everything stored. A directory with a higher one is refused.
@@ -134,8 +136,8 @@ pub(crate) fn create(dir: &Path) -> Result<()> {
 }
 
 pub(crate) fn sync(path: &Path) -> Result<()> {
-    File::open(path)
-        .and_then(|file| file.sync_all())
+    reach("disk.sync")
+        .and_then(|()| File::open(path)?.sync_all())
         .context("sync", path)
 }
 
@@ -158,7 +160,9 @@ pub(crate) fn ensure_space(dir: &Path, bytes: u64, purpose: Purpose) -> Result<(
     let disk = fs2::statvfs(dir).context("measure the free space of", dir)?;
     let reserve = (disk.total_space() / 16).min(64 << 20);
     let reserve = match purpose {
-        Purpose::Data => reserve,
+        Purpose::Data => reach("disk.space")
+            .context("write to", dir)
+            .map(|()| reserve)?,
         Purpose::Upkeep => reserve / 4,
     };
     // Some network file systems report no size at all.

@@ -42,10 +42,8 @@ pub enum StateError {
         cause: String,
     },
 
-    /// A commit failed halfway. Whether it took effect shows after a restart; no other will.
-    #[error(
-        "a commit failed, so the store takes no more writes: {0}. Fix the disk and restart rillway."
-    )]
+    /// A commit failed halfway. It has no effect, unless the process ends before the next one.
+    #[error("the disk failed a commit: {0}. Writing goes on once the disk works again.")]
     Halted(String),
 
     #[error("the store is closed")]
@@ -61,6 +59,11 @@ pub enum StateError {
 }
 
 impl StateError {
+    /// Whether the same call can work later, with nothing changed but the disk.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::DiskFull(_) | Self::Io { .. } | Self::Halted(_))
+    }
+
     pub(crate) fn corrupt(object: impl ToString, cause: impl ToString) -> Self {
         Self::Corrupt {
             object: object.to_string(),

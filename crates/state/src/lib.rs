@@ -21,7 +21,7 @@ mod table;
 mod tests;
 mod transaction;
 
-pub use backup::restore;
+pub use backup::{RESTORED, restore};
 pub use bytes::Bytes;
 pub use check::{Report, check};
 pub use directory::FORMAT_VERSION;

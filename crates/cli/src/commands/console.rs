@@ -60,7 +60,12 @@ impl Console {
 }
 
 fn print(
-    ConsoleBatch { query, batch, rows }: ConsoleBatch,
+    ConsoleBatch {
+        query,
+        batch,
+        rows,
+        unprinted: _unprinted,
+    }: ConsoleBatch,
     printers: &mut HashMap<String, Printer>,
     session: &Session,
     format: Format,

@@ -39,10 +39,29 @@ pub(crate) fn alter(
                 None,
             )?;
         }
-        AlterQuery::Resume { skip, trigger } => {
+        AlterQuery::Resume {
+            skip,
+            force,
+            trigger,
+        } => {
+            let mut start = None;
             match phase {
                 Some(Phase::Failed(Failure::Record { position, .. })) if skip => {
                     record.alterations.skip.push(position);
+                }
+                Some(Phase::Failed(Failure::Diverged { held, .. })) if force => {
+                    let load = |id| Checkpoint::load(&shared.runtime.store, id);
+                    start = record
+                        .checkpoint
+                        .map(load)
+                        .transpose()?
+                        .map(|last| last.adopting(held));
+                }
+                _ if force => {
+                    return Err(Error::invalid(format!(
+                        "{label} has not failed over its sink's progress, so there is nothing to \
+                         force. Use RESUME."
+                    )));
                 }
                 _ if skip => {
                     return Err(Error::invalid(format!(
@@ -58,7 +77,7 @@ pub(crate) fn alter(
                 .relation()
                 .map_or(Rows::Stored, |rows| Rows::Inherited(rows));
             let (resumed, _) = Binder::bind(shared, &catalog, &record, &object.definition, rows)?;
-            restart(shared, object, resumed, None)?;
+            restart(shared, object, resumed, start)?;
         }
         AlterQuery::Set(given) => {
             let given = options::resolve(&given)?;

@@ -152,8 +152,13 @@ impl Cursor {
 
     fn resume(&mut self) -> Result<AlterQuery> {
         let skip = self.eat("SKIP");
+        let force = !skip && self.eat("FORCE");
         let trigger = self.trigger()?;
-        Ok(AlterQuery::Resume { skip, trigger })
+        Ok(AlterQuery::Resume {
+            skip,
+            force,
+            trigger,
+        })
     }
 
     fn seek_target(&mut self) -> Result<SeekTarget> {

@@ -1,8 +1,10 @@
 //! The commit point: a small ordered map, read from memory and written by one thread in groups.
 
+mod generations;
 mod sled_ledger;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -24,11 +26,16 @@ pub(crate) type Edits = BTreeMap<Vec<u8>, Option<Bytes>>;
 /// The storage under the journal.
 pub(crate) trait Ledger: Send {
     /// Makes all of `edits` durable, or none.
-    fn commit(&mut self, edits: &Edits) -> std::io::Result<()>;
+    fn commit(&mut self, edits: &Edits) -> io::Result<()>;
 
     /// Work after a commit that nobody has to wait for.
-    fn tidy(&mut self) -> std::io::Result<()> {
+    fn tidy(&mut self) -> io::Result<()> {
         Ok(())
+    }
+
+    /// After a failure, a new ledger that holds exactly `entries` and takes this one's place.
+    fn successor(&mut self, _entries: &Entries) -> Result<Box<dyn Ledger>> {
+        Err(StateError::Halted("an earlier commit failed".into()))
     }
 }
 
@@ -36,7 +43,7 @@ pub(crate) trait Ledger: Send {
 pub(crate) struct Scratch;
 
 impl Ledger for Scratch {
-    fn commit(&mut self, _edits: &Edits) -> std::io::Result<()> {
+    fn commit(&mut self, _edits: &Edits) -> io::Result<()> {
         Ok(())
     }
 }
@@ -95,10 +102,47 @@ impl Journal {
     }
 }
 
+/// A ledger, replaced by a new one whenever it fails.
+struct Writer {
+    /// Dropping sled flushes it, which after a failure hangs or stores half a commit.
+    ledger: ManuallyDrop<Box<dyn Ledger>>,
+    has_failed: bool,
+}
+
+impl Writer {
+    fn commit(&mut self, edits: &Edits, entries: &RwLock<Entries>) -> Result<()> {
+        if self.has_failed {
+            let committed = entries.read().clone();
+            self.ledger = ManuallyDrop::new(self.ledger.successor(&committed)?);
+            self.has_failed = false;
+            tracing::info!("the store takes writes again");
+        }
+        self.attempt(|ledger| ledger.commit(edits))?;
+        apply(&mut entries.write(), edits);
+        Ok(())
+    }
+
+    fn tidy(&mut self) {
+        if !self.has_failed {
+            // The commit before it stands.
+            let _ = self.attempt(|ledger| ledger.tidy());
+        }
+    }
+
+    fn attempt(&mut self, write: impl FnOnce(&mut dyn Ledger) -> io::Result<()>) -> Result<()> {
+        guarded(|| write(&mut **self.ledger)).map_err(|error| {
+            self.has_failed = true;
+            tracing::error!("the store cannot write: {error}");
+            StateError::Halted(error.to_string())
+        })
+    }
+}
+
 fn write_groups(ledger: Box<dyn Ledger>, inbox: &Receiver<Request>, entries: &RwLock<Entries>) {
-    // Dropping sled flushes it, which after a failure hangs or stores half a commit.
-    let mut ledger = ManuallyDrop::new(ledger);
-    let mut health = Ok(());
+    let mut writer = Writer {
+        ledger: ManuallyDrop::new(ledger),
+        has_failed: false,
+    };
     let mut stopping = false;
     while !stopping && let Ok(first) = inbox.recv() {
         let mut group = Edits::new();
@@ -115,25 +159,19 @@ fn write_groups(ledger: Box<dyn Ledger>, inbox: &Receiver<Request>, entries: &Rw
         if replies.is_empty() {
             continue;
         }
-        health = health.and_then(|()| guarded(|| ledger.commit(&group)));
-        if health.is_ok() {
-            apply(&mut entries.write(), &group);
-        }
+        let outcome = writer.commit(&group, entries);
         for reply in replies {
-            let _ = reply.send(health.clone());
+            let _ = reply.send(outcome.clone());
         }
-        health = health.and_then(|()| guarded(|| ledger.tidy()));
+        writer.tidy();
     }
-    if health.is_ok() {
-        drop(ManuallyDrop::into_inner(ledger));
+    if !writer.has_failed {
+        drop(ManuallyDrop::into_inner(writer.ledger));
     }
 }
 
-fn guarded(write: impl FnOnce() -> std::io::Result<()>) -> Result<()> {
-    match catch_unwind(AssertUnwindSafe(write)) {
-        Ok(result) => result.map_err(|error| StateError::Halted(error.to_string())),
-        Err(_) => Err(StateError::Halted("sled panicked".into())),
-    }
+fn guarded(write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    catch_unwind(AssertUnwindSafe(write)).unwrap_or_else(|_| Err(io::Error::other("sled panicked")))
 }
 
 pub(crate) fn apply(entries: &mut Entries, edits: &Edits) {

@@ -9,16 +9,19 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
+use std::mem::ManuallyDrop;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use rillway_failpoint::reach;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Edits, Entries, Ledger, apply};
-use crate::directory::{self, SLED, WITNESS};
+use super::generations::Generations;
+use super::{Edits, Entries, Ledger, apply, guarded};
+use crate::directory::{self, Purpose, WITNESS};
 use crate::error::{IoContext, Result, StateError};
 use crate::manifest::{self, CHUNK};
 
@@ -30,6 +33,8 @@ const HEAD: &[u8] = b"!head";
 const MAX_RECENT_BYTES: usize = 16 << 10;
 /// Starts every live value. An empty value is a deletion that `tidy` has yet to remove.
 const LIVE: u8 = 1;
+/// A sled that fails keeps its files open, so a second failure in a row is not risked sooner.
+const SUCCESSOR_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Head {
@@ -40,17 +45,20 @@ struct Head {
 }
 
 pub(crate) struct SledLedger {
+    dir: PathBuf,
     db: Db,
     head: Head,
     witness: File,
     /// Deleted keys that sled still has.
     dead: Vec<Vec<u8>>,
+    failed_successor: Option<(Instant, StateError)>,
 }
 
 impl SledLedger {
     /// Opens or creates the ledger of a locked directory, and reads all of it.
     pub(crate) fn open(dir: &Path) -> Result<(Self, Entries)> {
-        let path = dir.join(SLED);
+        let generations = Generations::list(dir)?;
+        let path = generations.current();
         let damaged = |cause: String| StateError::corrupt(path.display(), cause);
         let witness_path = dir.join(WITNESS);
         let witnessed = witnessed_commits(&witness_path).unwrap_or(0);
@@ -79,23 +87,57 @@ impl SledLedger {
             .iter()
             .map(|(k, v)| (k.clone(), v.clone().map(Bytes::from)));
         apply(&mut entries, &recent.collect());
+        if commits == 0 {
+            sync_creation(dir, &path)?;
+        }
+        generations.remove_others();
+        Ok((Self::new(dir, db, head)?, entries))
+    }
+
+    fn new(dir: &Path, db: Db, head: Head) -> Result<Self> {
+        let path = dir.join(WITNESS);
         let witness = File::options()
             .write(true)
             .create(true)
             .truncate(false)
-            .open(&witness_path);
-        let ledger = Self {
+            .open(&path);
+        Ok(Self {
+            dir: dir.to_owned(),
             db,
-            witness: witness.context("open", &witness_path)?,
+            witness: witness.context("open", &path)?,
             head,
             dead: Vec::new(),
+            failed_successor: None,
+        })
+    }
+
+    /// Writes `entries` to a new sled. Until that is whole, a restart still opens this one.
+    fn write_successor(&self, entries: &Entries) -> Result<Self> {
+        let generations = Generations::list(&self.dir)?;
+        generations.remove_others();
+        let draft = generations.draft();
+        let head = Head {
+            commits: self.head.commits,
+            ..Head::default()
         };
-        if commits == 0 {
-            for path in [&path.join("durability_cookie"), &path, dir] {
-                directory::sync(path)?;
-            }
-        }
-        Ok((ledger, entries))
+        let db = open_db(&draft).context("create", &draft)?;
+        let mut next = ManuallyDrop::new(Self::new(&self.dir, db, head)?);
+        let edits = entries.iter().map(|(k, v)| (k.clone(), Some(v.clone())));
+        guarded(|| next.commit(&edits.collect())).context("write", &draft)?;
+        drop(ManuallyDrop::into_inner(next));
+        sync_creation(&self.dir, &draft)?;
+        generations.promote_draft()?;
+        Ok(Self::open(&self.dir)?.0)
+    }
+
+    /// Fails if the disk still refuses a plain write, or lacks the room for `entries`.
+    fn probe_disk(&self, entries: &Entries) -> Result<()> {
+        let bytes: usize = entries.iter().map(|(k, v)| k.len() + v.len()).sum();
+        directory::ensure_space(&self.dir, 2 * bytes as u64, Purpose::Upkeep)?;
+        let path = self.dir.join(format!("{WITNESS}.probe"));
+        let written = directory::write_synced(&path, &[1; MAX_RECENT_BYTES]);
+        let _ = fs::remove_file(path);
+        written
     }
 
     /// Moves the recent edits from the head to their own keys.
@@ -140,7 +182,21 @@ impl Ledger for SledLedger {
         self.head.commits += 1;
         batch.insert(HEAD, &manifest::encode(&self.head)[..]);
         self.db.apply_batch(batch)?;
-        self.db.flush().map(drop)
+        reach("journal.applied")?;
+        self.db.flush()?;
+        reach("journal.flushed")
+    }
+
+    fn successor(&mut self, entries: &Entries) -> Result<Box<dyn Ledger>> {
+        self.probe_disk(entries)?;
+        if let Some((time, error)) = &self.failed_successor
+            && time.elapsed() < SUCCESSOR_PAUSE
+        {
+            return Err(error.clone());
+        }
+        let successor = self.write_successor(entries);
+        self.failed_successor = (successor.as_ref().err()).map(|e| (Instant::now(), e.clone()));
+        Ok(Box::new(successor?))
     }
 
     fn tidy(&mut self) -> io::Result<()> {
@@ -152,6 +208,13 @@ impl Ledger for SledLedger {
             .drain(..)
             .try_for_each(|key| self.db.remove(key).map(drop))
     }
+}
+
+/// sled syncs what it commits, but not what it creates at first.
+fn sync_creation(dir: &Path, path: &Path) -> Result<()> {
+    [&path.join("durability_cookie"), path, dir]
+        .into_iter()
+        .try_for_each(directory::sync)
 }
 
 fn load(path: &Path) -> Result<(Db, Entries, Head)> {
