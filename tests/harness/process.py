@@ -37,7 +37,7 @@ def json_output(result: subprocess.CompletedProcess[str]) -> list[dict[str, Any]
 class Background:
     """A command that runs until it is stopped. Its output goes to files, so it never blocks."""
 
-    def __init__(self, *args: object, cwd: Path) -> None:
+    def __init__(self, *args: object, cwd: Path, **options: Any) -> None:
         self.logs = Path(tempfile.mkdtemp(prefix="output-", dir=cwd))
         with open(self.logs / "stdout", "w") as stdout, open(self.logs / "stderr", "w") as stderr:
             self.process = subprocess.Popen(
@@ -46,6 +46,7 @@ class Background:
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
+                **options,
             )
 
     def __enter__(self) -> Self:
@@ -89,12 +90,17 @@ class Server(Client):
     def __exit__(self, *_: object) -> None:
         self.kill()
 
-    def start(self) -> None:
-        self.serve = Background(
+    def spawn(self, **options: Any) -> Background:
+        """Starts the process, with these options for Popen, and does not wait for it."""
+        return Background(
             *("serve", "--data-dir", self.data_dir, "--listen", "127.0.0.1:0"),
             *("--workers", self.workers),
             cwd=self.home,
+            **options,
         )
+
+    def start(self) -> None:
+        self.serve = self.spawn()
         try:
             self.address = self.serve.wait_for_output(r"listening on (\S+)\n")[1]
         except BaseException:
