@@ -152,9 +152,8 @@ impl FlightService for Flight {
         &self,
         _: Request<Streaming<HandshakeRequest>>,
     ) -> Answer<Self::HandshakeStream> {
-        Err(Status::unimplemented(
-            "this server has no users; connect without credentials",
-        ))
+        // Credentials are checked, on every call, before it gets here.
+        Ok(Response::new(once(HandshakeResponse::default())))
     }
 
     async fn list_flights(&self, request: Request<Criteria>) -> Answer<Self::ListFlightsStream> {
