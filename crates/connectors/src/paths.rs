@@ -3,6 +3,9 @@
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+/// As on Linux.
+const MAX_LINKS: usize = 40;
+
 #[derive(Clone, Debug, Default)]
 pub struct PathPolicy {
     /// `None` allows every path that is not denied.
@@ -43,16 +46,29 @@ fn is_under(real: &Path, roots: &[PathBuf]) -> bool {
 
 /// Like `canonicalize`, for a path whose end may not exist yet.
 fn resolve(path: &Path) -> io::Result<PathBuf> {
-    path.canonicalize().or_else(|_| {
-        let mut real = PathBuf::new();
-        for component in std::path::absolute(path)?.components() {
-            if component == Component::ParentDir {
-                real.pop();
-            } else {
-                real.push(component);
-                real = real.canonicalize().unwrap_or(real);
-            }
+    resolve_through(path, &mut 0)
+}
+
+/// A link to what does not exist yet is followed too, since writing to it would make its target.
+fn resolve_through(path: &Path, links: &mut usize) -> io::Result<PathBuf> {
+    if let Ok(real) = path.canonicalize() {
+        return Ok(real);
+    }
+    let mut real = PathBuf::new();
+    for component in std::path::absolute(path)?.components() {
+        if component == Component::ParentDir {
+            real.pop();
+            continue;
         }
-        Ok(real)
-    })
+        real.push(component);
+        if let Ok(target) = real.read_link() {
+            *links += 1;
+            if *links > MAX_LINKS {
+                return Err(io::Error::other("its links lead round in a circle"));
+            }
+            real.pop();
+            real = resolve_through(&real.join(target), links)?;
+        }
+    }
+    Ok(real)
 }

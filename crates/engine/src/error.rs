@@ -8,11 +8,15 @@ use rillway_runtime::Failure;
 use rillway_sql::ParseError;
 use rillway_state::StateError;
 
+use crate::hide_secrets;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
     Invalid,
     NotFound,
     AlreadyExists,
+    /// The session is read-only.
+    Denied,
     /// A query, a source or the disk failed.
     Failed,
     Unavailable,
@@ -34,7 +38,7 @@ impl Error {
     pub fn new(kind: ErrorKind, message: impl ToString) -> Self {
         Self {
             kind,
-            message: message.to_string(),
+            message: hide_secrets(&message.to_string()).into_owned(),
         }
     }
 

@@ -1,14 +1,17 @@
 //! Runs statements, owns the catalog, and keeps durable queries running.
 
+mod access;
 mod catalog;
 mod console;
 mod error;
+mod monitor;
 mod options;
 mod queries_table;
 mod reader;
 mod response;
 mod retention;
 mod runs;
+mod secrets;
 mod session;
 mod statements;
 
@@ -16,11 +19,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use access::Access;
 use catalog::{Binder, Catalog, Object, Record, Rows, TableEntry, in_dependency_order};
 use console::Console;
 pub use console::ConsoleBatch;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 pub use error::{Error, ErrorKind, Result};
+pub use monitor::{PlanNode, QueryDetail, QueryReport};
 use parking_lot::{Mutex, RwLock};
 pub use response::Response;
 use rillway_connectors::PathPolicy;
@@ -29,6 +34,8 @@ pub use rillway_runtime::Event;
 use rillway_runtime::{Phase, Runtime};
 use rillway_state::{Spools, Store};
 use runs::Runs;
+use secrets::Secrets;
+pub use secrets::{hide_secrets, keep_secret};
 pub use session::Session;
 use tempfile::TempDir;
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -46,6 +53,9 @@ pub struct Config {
     pub memory: usize,
     /// `None` lets SQL reach any file outside the data directory.
     pub allowed_paths: Option<Vec<PathBuf>>,
+    /// What SQL may not reach even so, beside the data directory and `secrets_dir`.
+    pub private_paths: Vec<PathBuf>,
+    pub secrets_dir: Option<PathBuf>,
 }
 
 /// Half of what the machine or the cgroup allows.
@@ -69,6 +79,7 @@ struct Shared {
     runs: Runs,
     workers: usize,
     paths: PathPolicy,
+    secrets: Secrets,
     bounded: Arc<RuntimeEnv>,
     console: Console,
     open_streams: Arc<Semaphore>,
@@ -97,6 +108,9 @@ impl Engine {
                 )
             }
         };
+        let mut denied = config.private_paths;
+        denied.push(directory.clone());
+        denied.extend(config.secrets_dir.clone());
         let shared = Arc::new(Shared {
             runtime: Runtime::open(store, Spools::open(&directory)?, quarter)?,
             catalog: RwLock::default(),
@@ -105,7 +119,10 @@ impl Engine {
             workers: config.workers.max(1),
             paths: PathPolicy {
                 allowed: config.allowed_paths,
-                denied: vec![directory],
+                denied,
+            },
+            secrets: Secrets {
+                directory: config.secrets_dir,
             },
             bounded: RuntimeEnvBuilder::new()
                 .with_memory_limit(quarter, 1.0)

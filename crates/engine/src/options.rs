@@ -4,33 +4,14 @@ use std::time::Duration;
 
 use rillway_connectors::Options;
 use rillway_runtime::InputPolicy;
-use rillway_sql::{OptionValue, parse_duration};
+use rillway_sql::parse_duration;
 
-use crate::{Error, Result};
+use crate::Result;
 
 pub(crate) type Pairs = Vec<(String, String)>;
 
 const DURATION: &str = "a length of time, such as '5 seconds'";
 const MAX_PARALLELISM: usize = 256;
-
-/// Puts each secret's value in its place.
-pub(crate) fn resolve(options: &rillway_sql::Options) -> Result<Pairs> {
-    let value = |value: &OptionValue| match value {
-        OptionValue::Text(text) => Ok(text.clone()),
-        OptionValue::Secret(name) => {
-            let variable = format!("RILLWAY_SECRET_{}", name.to_uppercase());
-            std::env::var(&variable).map_err(|_| {
-                Error::invalid(format!(
-                    "secret {name} is not set. Start the server with {variable}."
-                ))
-            })
-        }
-    };
-    options
-        .iter()
-        .map(|(key, given)| Ok((key.clone(), value(given)?)))
-        .collect()
-}
 
 /// `base`, with `overrides` in place of the options that they name.
 pub(crate) fn overlay(base: &[(String, String)], overrides: &[(String, String)]) -> Pairs {

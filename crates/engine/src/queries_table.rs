@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow::datatypes::SchemaRef;
-use rillway_operators::NO_WATERMARK;
-use rillway_runtime::Status;
 
 use crate::catalog::Catalog;
-use crate::runs::trouble;
+use crate::monitor::{QueryReport, reports};
 use crate::{Result, Shared};
 
 pub(crate) const NAME: &str = "rillway.queries";
@@ -20,58 +18,32 @@ pub(crate) fn schema() -> SchemaRef {
 }
 
 pub(crate) fn rows(shared: &Shared, catalog: &Catalog) -> Result<RecordBatch> {
-    let names = catalog.queries().map(|object| object.record.name.as_str());
-    to_batch(
-        &names
-            .filter_map(|name| Some((name, shared.runs.status(name)?)))
-            .collect::<Vec<_>>(),
-    )
+    to_batch(&reports(shared, catalog))
 }
 
-fn to_batch(queries: &[(&str, Status)]) -> Result<RecordBatch> {
-    let text = |of: fn(&str, &Status) -> Option<String>| -> ArrayRef {
-        Arc::new(StringArray::from_iter(
-            queries.iter().map(|(name, status)| of(name, status)),
-        ))
+fn to_batch(queries: &[QueryReport]) -> Result<RecordBatch> {
+    let text = |of: fn(&QueryReport) -> Option<&str>| -> ArrayRef {
+        Arc::new(StringArray::from_iter(queries.iter().map(of)))
     };
-    let count = |of: fn(&Status) -> Option<u64>| -> ArrayRef {
-        Arc::new(Int64Array::from_iter(
-            queries
-                .iter()
-                .map(|(_, status)| of(status)?.try_into().ok()),
-        ))
+    let count = |of: fn(&QueryReport) -> Option<u64>| -> ArrayRef {
+        let counts = queries.iter().map(|query| of(query)?.try_into().ok());
+        Arc::new(Int64Array::from_iter(counts))
     };
-    let watermarks = queries
-        .iter()
-        .map(|(_, status)| Some(status.watermark).filter(|&w| w != NO_WATERMARK));
+    let watermarks = queries.iter().map(|query| query.watermark);
+    let watermarks = TimestampMicrosecondArray::from_iter(watermarks).with_timezone("UTC");
     let columns = [
-        ("name", text(|name, _| Some(name.to_owned()))),
-        (
-            "status",
-            text(|_, status| Some(status.phase.name().to_owned())),
-        ),
-        ("error", text(|name, status| trouble(name, &status.phase))),
-        ("rows_in", count(|status| Some(status.counters.rows_in))),
-        ("rows_out", count(|status| Some(status.counters.rows_out))),
-        ("rows_late", count(|status| Some(status.counters.rows_late))),
-        (
-            "rows_rejected",
-            count(|status| Some(status.counters.rows_rejected)),
-        ),
-        (
-            "rows_future",
-            count(|status| Some(status.counters.rows_future)),
-        ),
-        (
-            "watermark",
-            Arc::new(TimestampMicrosecondArray::from_iter(watermarks).with_timezone("UTC")),
-        ),
-        ("lag", count(|status| status.lag)),
-        ("commits", count(|status| Some(status.counters.commits))),
-        (
-            "state_bytes",
-            count(|status| Some(status.counters.state_bytes)),
-        ),
+        ("name", text(|q| Some(&q.name))),
+        ("status", text(|q| Some(q.status))),
+        ("error", text(|q| q.error.as_deref())),
+        ("rows_in", count(|q| Some(q.counters.rows_in))),
+        ("rows_out", count(|q| Some(q.counters.rows_out))),
+        ("rows_late", count(|q| Some(q.counters.rows_late))),
+        ("rows_rejected", count(|q| Some(q.counters.rows_rejected))),
+        ("rows_future", count(|q| Some(q.counters.rows_future))),
+        ("watermark", Arc::new(watermarks)),
+        ("lag", count(|q| q.lag)),
+        ("commits", count(|q| Some(q.counters.commits))),
+        ("state_bytes", count(|q| Some(q.counters.state_bytes))),
     ];
     Ok(RecordBatch::try_from_iter_with_nullable(
         columns.map(|(name, column)| (name, column, true)),

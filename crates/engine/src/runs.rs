@@ -8,7 +8,7 @@ use rillway_sql::Trigger;
 use tokio::sync::{oneshot, watch};
 
 use crate::catalog::Object;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, hide_secrets};
 
 struct Run {
     status: watch::Sender<Status>,
@@ -90,7 +90,7 @@ impl Runs {
 
 /// What stopped or holds up a query, with the remedy.
 pub(crate) fn trouble(name: &str, phase: &Phase) -> Option<String> {
-    match phase {
+    let trouble = match phase {
         Phase::Retrying(cause) => Some(cause.clone()),
         Phase::Failed(failure @ Failure::Record { .. }) => Some(format!(
             "{}. Nothing is lost: ALTER QUERY {name} RESUME SKIP sets this record aside, and \
@@ -103,7 +103,8 @@ pub(crate) fn trouble(name: &str, phase: &Phase) -> Option<String> {
         )),
         Phase::Failed(failure) => Some(failure.to_string()),
         _ => None,
-    }
+    };
+    trouble.map(|text| hide_secrets(&text).into_owned())
 }
 
 pub(crate) fn failed(name: &str, phase: &Phase) -> Error {

@@ -4,20 +4,24 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use rillway_functions::Tz;
-use rillway_sql::{Show, Statement};
+use rillway_sql::{Show, Statement, redact};
 
 use crate::catalog::{Scope, Text};
 use crate::statements::{
     alter, backup, define, explain, insert, select, show, subscribe, update, wait, why,
 };
-use crate::{Error, Response, Result, Shared, blocking, shutting_down};
+use crate::{
+    Access, Error, Event, Response, Result, Shared, blocking, hide_secrets, shutting_down,
+};
 
 #[derive(Clone)]
 pub struct Session {
     pub(crate) shared: Arc<Shared>,
     timezone: Arc<Mutex<Tz>>,
+    access: Access,
 }
 
 impl Session {
@@ -25,7 +29,20 @@ impl Session {
         Self {
             shared,
             timezone: Arc::new(Mutex::new(Tz::UTC)),
+            access: Access::Full,
         }
+    }
+
+    /// The same session and settings, for a client that may do only so much.
+    pub fn with_access(&self, access: Access) -> Self {
+        Self {
+            access,
+            ..self.clone()
+        }
+    }
+
+    pub fn access(&self) -> Access {
+        self.access
     }
 
     pub fn timezone(&self) -> Tz {
@@ -37,12 +54,31 @@ impl Session {
         if self.shared.is_closing() {
             return Err(shutting_down());
         }
-        self.run(rillway_sql::parse(sql)?, sql).await
+        let statement = self.parse(sql)?;
+        let is_logged = matches!(
+            statement,
+            Statement::Create(_)
+                | Statement::Drop { .. }
+                | Statement::AlterQuery { .. }
+                | Statement::Backup { .. }
+        );
+        let mut response = self.run(statement, sql).await?;
+        if is_logged {
+            tracing::info!(statement = redact(sql.trim()), "ran a statement");
+        }
+        response.events = response.events.map_ok(without_secrets).boxed();
+        Ok(response)
+    }
+
+    fn parse(&self, sql: &str) -> Result<Statement> {
+        let statement = rillway_sql::parse(sql)?;
+        self.access.check(&statement)?;
+        Ok(statement)
     }
 
     /// The columns that `execute` would give, with nothing changed and no query run.
     pub async fn describe(&self, sql: &str) -> Result<SchemaRef> {
-        match rillway_sql::parse(sql)? {
+        match self.parse(sql)? {
             Statement::Select { query, emit } => {
                 self.planning(move |scope| select::schema(scope, &query, emit))
                     .await
@@ -59,6 +95,7 @@ impl Session {
 
     /// Inserts rows whose columns are matched by name, and returns once they are durable.
     pub async fn append(&self, table: &str, batches: Vec<RecordBatch>) -> Result<usize> {
+        self.access.check_append()?;
         insert::append(self, &table.to_lowercase(), batches).await
     }
 
@@ -167,6 +204,13 @@ impl Session {
                     .await
             }
         }
+    }
+}
+
+fn without_secrets(event: Event) -> Event {
+    match event {
+        Event::Notice(notice) => Event::Notice(hide_secrets(&notice).into_owned()),
+        other => other,
     }
 }
 

@@ -9,7 +9,7 @@ use rillway_runtime::{Relation, Shape};
 use rillway_sql::{Definition, FunctionDefinition, ViewDefinition};
 
 use super::{Bound, Catalog, Object, Record, Scope, label};
-use crate::{Error, Result, Shared, options};
+use crate::{Error, Result, Shared};
 
 /// Where an object that keeps rows gets them.
 #[derive(Clone, Copy)]
@@ -57,7 +57,9 @@ impl<'a> Binder<'a> {
             Definition::View(view) => binder.view(view),
             Definition::MaterializedView(view) => binder.materialized_view(view),
             Definition::Query(query) => binder.query(query),
-            Definition::Connection(options) => options::resolve(options).map(Bound::Connection),
+            Definition::Connection(options) => {
+                shared.secrets.resolve(options).map(Bound::Connection)
+            }
             Definition::Function(function) => binder.function(function),
         };
         let bound = Ok(bound.map_err(|error: Error| error.within(&binder.label))?);

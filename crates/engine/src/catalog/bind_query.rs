@@ -197,7 +197,7 @@ impl Binder<'_> {
         let altered = &self.record.alterations.options;
         Ok(Options::new(
             &self.label,
-            options::overlay(&options::resolve(declared)?, altered),
+            options::overlay(&self.scope.shared.secrets.resolve(declared)?, altered),
         ))
     }
 

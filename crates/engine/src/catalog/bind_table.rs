@@ -112,7 +112,8 @@ impl Binder<'_> {
 
     /// The table's own options over those of its connection.
     fn table_options(&mut self, definition: &TableDefinition) -> Result<Pairs> {
-        let mut own = Options::new(&self.label, options::resolve(&definition.options)?);
+        let given = self.scope.shared.secrets.resolve(&definition.options)?;
+        let mut own = Options::new(&self.label, given);
         let Some(name) = own.take("connection").map(|name| name.to_lowercase()) else {
             return Ok(own.rest());
         };

@@ -80,7 +80,7 @@ pub(crate) fn alter(
             restart(shared, object, resumed, start)?;
         }
         AlterQuery::Set(given) => {
-            let given = options::resolve(&given)?;
+            let given = shared.secrets.resolve(&given)?;
             record.alterations.options = options::overlay(&record.alterations.options, &given);
             notices = redefine(shared, &record, &object.definition, false)?;
         }

@@ -49,11 +49,11 @@ pub(crate) fn show(scope: &Scope, what: Show) -> Result<Response> {
                     object.label()
                 )));
             };
-            let topics = rillway_connectors::topics(ExternalColumns::default().spec(
-                &name,
-                Tz::UTC,
-                options,
-            ))?;
+            let no_columns = ExternalColumns {
+                paths: scope.shared.paths.clone(),
+                ..ExternalColumns::default()
+            };
+            let topics = rillway_connectors::topics(no_columns.spec(&name, Tz::UTC, options))?;
             let row = |(topic, partitions): (String, i32)| [topic, partitions.to_string()];
             Response::text(
                 ["topic", "partitions"],

@@ -11,6 +11,10 @@ use crate::runs::trouble;
 use crate::{Response, Result, Shared};
 
 pub(crate) fn why(shared: &Shared, name: &str, timezone: Tz) -> Result<Response> {
+    Response::lines("why", &sentences(shared, name, timezone)?.join("\n"))
+}
+
+pub(crate) fn sentences(shared: &Shared, name: &str, timezone: Tz) -> Result<Vec<String>> {
     let catalog = shared.catalog();
     let object = catalog.get_query(name)?;
     let mut sentences = Vec::new();
@@ -31,7 +35,7 @@ pub(crate) fn why(shared: &Shared, name: &str, timezone: Tz) -> Result<Response>
             sentences.extend(obstacles(plan, *trigger, &status, timezone));
         }
     }
-    Response::lines("why", &sentences.join("\n"))
+    Ok(sentences)
 }
 
 pub(super) fn obstacles(
