@@ -7,7 +7,9 @@ use bytesize::ByteSize;
 use clap::{Parser, Subcommand};
 use rillway_engine::{Config, default_memory};
 
+use crate::logging::LogFormat;
 use crate::output::Format;
+use crate::security::{Credentials, ServerSecurity};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7455";
 const DEFAULT_DATA_DIR: &str = "rillway-data";
@@ -18,6 +20,26 @@ const DEFAULT_DATA_DIR: &str = "rillway-data";
 pub struct Args {
     #[command(subcommand)]
     pub command: Command,
+    /// What to log, such as debug or warn,rillway_runtime=trace [default: info for serve, else warn]
+    #[arg(
+        long,
+        value_name = "FILTER",
+        env = "RILLWAY_LOG",
+        global = true,
+        help_heading = "Log"
+    )]
+    pub log: Option<String>,
+    /// How the log is written to stderr
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        env = "RILLWAY_LOG_FORMAT",
+        value_enum,
+        default_value_t,
+        global = true,
+        help_heading = "Log"
+    )]
+    pub log_format: LogFormat,
 }
 
 #[derive(Subcommand)]
@@ -47,19 +69,19 @@ pub struct Serve {
     /// The address to listen on; port 0 picks a free one
     #[arg(long, value_name = "HOST:PORT", env = "RILLWAY_LISTEN", default_value = DEFAULT_ADDRESS)]
     pub listen: String,
-    /// Allow an address that is not loopback. Anyone who reaches it can run any SQL
-    #[arg(long, env = "RILLWAY_INSECURE")]
-    pub insecure: bool,
     /// A directory whose files SQL may read and write; repeat for more
     #[arg(
         long,
         value_name = "DIR",
         env = "RILLWAY_ALLOW_PATH",
+        value_delimiter = ',',
         default_value = "."
     )]
     pub allow_path: Vec<PathBuf>,
     #[command(flatten)]
     pub resources: Resources,
+    #[command(flatten)]
+    pub security: ServerSecurity,
 }
 
 #[derive(clap::Args)]
@@ -80,8 +102,10 @@ pub struct Sql {
     #[arg(short, long, value_name = "FILE")]
     pub file: Vec<PathBuf>,
     /// How rows are printed
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_enum, env = "RILLWAY_FORMAT", default_value_t)]
     pub format: Format,
+    #[command(flatten)]
+    pub credentials: Credentials,
 }
 
 #[derive(clap::Args)]
@@ -89,10 +113,11 @@ pub struct Run {
     /// The script, or - for stdin
     pub file: PathBuf,
     /// Keep state here, and carry on from its last commit [default: a scratch run]
-    #[arg(long, value_name = "DIR")]
+    // Not `RILLWAY_DATA_DIR`, which would run a script on the server's directory by accident.
+    #[arg(long, value_name = "DIR", env = "RILLWAY_RUN_DATA_DIR")]
     pub data_dir: Option<PathBuf>,
     /// How rows are printed
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_enum, env = "RILLWAY_FORMAT", default_value_t)]
     pub format: Format,
     #[command(flatten)]
     pub resources: Resources,
@@ -106,6 +131,9 @@ pub struct Resources {
     /// The memory for state and results, such as 4GiB [default: half of the machine's]
     #[arg(long, value_name = "SIZE", env = "RILLWAY_MEMORY", value_parser = parse_size)]
     memory: Option<usize>,
+    /// A directory with a file for each SECRET name
+    #[arg(long, value_name = "DIR", env = "RILLWAY_SECRETS_DIR", value_parser = parse_directory)]
+    secrets_dir: Option<PathBuf>,
 }
 
 impl Resources {
@@ -118,8 +146,16 @@ impl Resources {
             workers: workers.map_or(1, NonZeroUsize::get),
             memory: self.memory.unwrap_or_else(default_memory),
             allowed_paths,
+            private_paths: Vec::new(),
+            secrets_dir: self.secrets_dir.clone(),
         }
     }
+}
+
+fn parse_directory(text: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(text))
+        .filter(|path| path.is_dir())
+        .ok_or("it is not a directory")
 }
 
 /// A bare number is bytes, so the least size also catches a forgotten unit.

@@ -3,18 +3,19 @@
 mod args;
 mod client;
 mod commands;
+mod logging;
 mod output;
 mod repl;
+mod security;
 mod shell;
 mod signals;
+mod trust;
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
-use tracing_subscriber::EnvFilter;
 
 use args::{Args, Command};
 
@@ -27,7 +28,7 @@ const STACK_BYTES: usize = 8 << 20;
 const WIND_DOWN: Duration = Duration::from_millis(300);
 
 fn main() -> ExitCode {
-    match start(Args::parse().command) {
+    match start(Args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has what it wanted, as with `| head`.
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
@@ -39,11 +40,14 @@ fn main() -> ExitCode {
     }
 }
 
-fn start(command: Command) -> Result<()> {
-    log_to_stderr(match command {
+fn start(args: Args) -> Result<()> {
+    let command = args.command;
+    let default_filter = match command {
         Command::Serve(_) => "warn,rillway=info",
         _ => "warn",
-    });
+    };
+    let filter = args.log.as_deref().filter(|filter| !filter.is_empty());
+    logging::start(filter.unwrap_or(default_filter), args.log_format)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_stack_size(STACK_BYTES)
         .enable_all()
@@ -60,14 +64,4 @@ fn start(command: Command) -> Result<()> {
     // Everything is committed by now, and a thread may be waiting on a broker that is down.
     runtime.shutdown_timeout(WIND_DOWN);
     result
-}
-
-fn log_to_stderr(default_filter: &str) {
-    let filter = EnvFilter::try_from_env("RILLWAY_LOG").unwrap_or_else(|_| default_filter.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .log_internal_errors(false)
-        .init();
 }

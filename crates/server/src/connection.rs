@@ -1,53 +1,94 @@
-//! Gives each client connection a session of its own.
+//! Accepts connections, under TLS where the server has it. Each has a session of its own.
 
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures::{Stream, stream};
+use futures::{Stream, StreamExt, stream};
 use rillway_engine::{Engine, Session};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tonic::transport::server::Connected;
 use tonic::{Request, Status};
 
+use crate::Tls;
+
 /// Accepting fails while the process is out of file descriptors; retrying at once would spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(200);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HANDSHAKES: usize = 4096;
+
+trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 pub struct Connection {
-    socket: TcpStream,
-    session: Session,
+    io: Box<dyn Io>,
+    client: Client,
 }
 
-pub fn accept(listener: TcpListener, engine: Engine) -> impl Stream<Item = io::Result<Connection>> {
-    stream::unfold((listener, engine), |(listener, engine)| async {
-        let socket = loop {
+/// The other end of a connection, which each request on it is told.
+#[derive(Clone)]
+pub struct Client {
+    pub address: SocketAddr,
+    session: Arc<OnceLock<Session>>,
+}
+
+impl Client {
+    pub fn session(&self, engine: &Engine) -> &Session {
+        self.session.get_or_init(|| engine.session())
+    }
+}
+
+pub fn accept(
+    listener: TcpListener,
+    tls: Option<Tls>,
+) -> impl Stream<Item = io::Result<Connection>> {
+    let sockets = stream::unfold(listener, |listener| async {
+        loop {
             match listener.accept().await {
-                Ok((socket, _)) => break socket,
+                Ok(accepted) => return Some((accepted, listener)),
                 Err(error) => tracing::warn!("cannot accept a client: {error}"),
             }
             tokio::time::sleep(ACCEPT_RETRY).await;
-        };
-        let session = engine.session();
-        let connection = socket
-            .set_nodelay(true)
-            .map(|()| Connection { socket, session });
-        Some((connection, (listener, engine)))
-    })
+        }
+    });
+    sockets
+        .map(move |(socket, address)| open(socket, address, tls.clone()))
+        .buffer_unordered(MAX_HANDSHAKES)
 }
 
-/// The session of the connection that `request` came on.
+async fn open(socket: TcpStream, address: SocketAddr, tls: Option<Tls>) -> io::Result<Connection> {
+    socket.set_nodelay(true)?;
+    let io: Box<dyn Io> = match tls {
+        None => Box::new(socket),
+        Some(tls) => {
+            let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.acceptor.accept(socket));
+            let failed = |error: &io::Error| {
+                tracing::debug!(peer = %address, %error, "a TLS handshake failed");
+            };
+            Box::new(handshake.await?.inspect_err(failed)?)
+        }
+    };
+    let session = Arc::default();
+    let client = Client { address, session };
+    Ok(Connection { io, client })
+}
+
+/// The session of the connection that `request` came on, with the access that its token gives.
 pub fn session<T>(request: &Request<T>) -> Result<Session, Status> {
     let session = request.extensions().get::<Session>().cloned();
     session.ok_or_else(|| Status::internal("the request came on no connection"))
 }
 
 impl Connected for Connection {
-    type ConnectInfo = Session;
+    type ConnectInfo = Client;
 
-    fn connect_info(&self) -> Session {
-        self.session.clone()
+    fn connect_info(&self) -> Client {
+        self.client.clone()
     }
 }
 
@@ -57,7 +98,7 @@ impl AsyncRead for Connection {
         cx: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_read(cx, buffer)
+        Pin::new(&mut self.io).poll_read(cx, buffer)
     }
 }
 
@@ -67,7 +108,7 @@ impl AsyncWrite for Connection {
         cx: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write(cx, bytes)
+        Pin::new(&mut self.io).poll_write(cx, bytes)
     }
 
     fn poll_write_vectored(
@@ -75,18 +116,18 @@ impl AsyncWrite for Connection {
         cx: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write_vectored(cx, slices)
+        Pin::new(&mut self.io).poll_write_vectored(cx, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.socket.is_write_vectored()
+        self.io.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(cx)
+        Pin::new(&mut self.io).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(cx)
+        Pin::new(&mut self.io).poll_shutdown(cx)
     }
 }

@@ -1,6 +1,7 @@
 //! A server, over Arrow Flight.
 
 use std::error::Error;
+use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -9,46 +10,95 @@ use arrow_flight::decode::{DecodedFlightData, DecodedPayload, FlightDataDecoder}
 use arrow_flight::encode::FlightDataEncoderBuilder;
 use arrow_flight::error::FlightError;
 use arrow_flight::flight_service_client::FlightServiceClient;
-use arrow_flight::{FlightDescriptor, Ticket};
+use arrow_flight::{Empty, FlightDescriptor, Ticket};
 use futures::{StreamExt, TryStreamExt, future, stream};
 use rillway_engine::Event;
 use rillway_functions::Tz;
+use rillway_server::BadToken;
 use rillway_server::wire::{self, Mark};
-use tonic::Status;
-use tonic::transport::{Channel, Endpoint};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
+use tonic::{Request, Status};
 
 use super::Reply;
+use crate::security::Credentials;
+use crate::trust::Trust;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
+/// How a connection fails when something is there, and speaks otherwise than expected.
+const BROKEN_OFF: [io::ErrorKind; 4] = [
+    io::ErrorKind::InvalidData,
+    io::ErrorKind::UnexpectedEof,
+    io::ErrorKind::ConnectionReset,
+    io::ErrorKind::BrokenPipe,
+];
+const TLS_SCHEMES: [&str; 2] = ["grpc+tls", "https"];
+const PLAIN_SCHEMES: [&str; 3] = ["grpc", "grpc+tcp", "http"];
 
 #[derive(Clone)]
 pub struct Remote {
-    flight: FlightServiceClient<Channel>,
+    flight: FlightServiceClient<InterceptedService<Channel, Bearer>>,
+}
+
+/// Puts the token, if there is one, on every call.
+#[derive(Clone)]
+struct Bearer(Option<AsciiMetadataValue>);
+
+impl Bearer {
+    fn new(token: Option<String>) -> Result<Self> {
+        let value = token.map(|token| AsciiMetadataValue::try_from(format!("Bearer {token}")));
+        let mut value = value.transpose().map_err(|_| BadToken::Malformed)?;
+        value.iter_mut().for_each(|value| value.set_sensitive(true));
+        Ok(Self(value))
+    }
+}
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(value) = &self.0 {
+            request
+                .metadata_mut()
+                .insert("authorization", value.clone());
+        }
+        Ok(request)
+    }
 }
 
 impl Remote {
-    pub async fn connect(address: &str) -> Result<Self> {
-        let endpoint =
-            Endpoint::from_shared(format!("http://{}", address.trim_start_matches("grpc://")));
-        let endpoint = endpoint
-            .ok()
-            .filter(|endpoint| endpoint.uri().port().is_some());
+    /// Fails unless the server is there and takes the token.
+    pub async fn connect(address: &str, credentials: &Credentials) -> Result<Self> {
+        let bearer = Bearer::new(credentials.token()?)?;
+        let endpoint = endpoint(address, credentials)?;
+        let cannot_connect = |error: &(dyn Error + 'static)| {
+            let cause = root_cause(error);
+            let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind);
+            let remedy = match endpoint.uri().scheme_str() {
+                _ if kind.is_some_and(|kind| !BROKEN_OFF.contains(&kind)) => {
+                    "start a server with `rillway serve`, or name one with --connect"
+                }
+                Some("https") => {
+                    "check that the server has TLS, and that --tls-ca names who signed its certificate"
+                }
+                _ => "if the server has TLS, add --tls or --tls-ca",
+            };
+            anyhow!("cannot connect to {address}: {cause}; {remedy}")
+        };
         let channel = endpoint
-            .with_context(|| format!("\"{address}\" is not an address; write --connect HOST:PORT"))?
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
             .connect()
             .await
-            .map_err(|error| {
-                anyhow!(
-                    "cannot connect to {address}: {}; start a server with `rillway serve`, or name one with --connect",
-                    root_cause(&error)
-                )
-            })?;
-        let flight =
-            FlightServiceClient::new(channel).max_decoding_message_size(wire::MAX_MESSAGE_BYTES);
-        Ok(Self { flight })
+            .map_err(|error| cannot_connect(&error))?;
+        let mut flight = FlightServiceClient::with_interceptor(channel, bearer)
+            .max_decoding_message_size(wire::MAX_MESSAGE_BYTES);
+        match flight.list_actions(Empty {}).await {
+            Ok(_) => Ok(Self { flight }),
+            Err(status) => Err(match status.source() {
+                Some(source) => cannot_connect(source),
+                None => anyhow!("{address}: {}", status.message()),
+            }),
+        }
     }
 
     pub async fn execute(&self, sql: &str) -> Result<Reply> {
@@ -104,6 +154,30 @@ impl Remote {
             .try_for_each(|_| future::ok(()))
             .await
             .map_err(explain)
+    }
+}
+
+fn endpoint(address: &str, credentials: &Credentials) -> Result<Endpoint> {
+    let (scheme, place) = address.split_once("://").unwrap_or(("grpc", address));
+    let is_tls = TLS_SCHEMES.contains(&scheme) || credentials.tls || credentials.tls_ca.is_some();
+    let uri = format!("{}://{place}", if is_tls { "https" } else { "http" });
+    let endpoint = (Endpoint::from_shared(uri).ok())
+        .filter(|endpoint| endpoint.uri().port().is_some())
+        .filter(|_| TLS_SCHEMES.contains(&scheme) || PLAIN_SCHEMES.contains(&scheme))
+        .with_context(|| format!("\"{address}\" is not an address; write --connect HOST:PORT"))?
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(KEEPALIVE_INTERVAL);
+    if !is_tls {
+        return Ok(endpoint);
+    }
+    let host = endpoint.uri().host().unwrap_or_default();
+    let tls = ClientTlsConfig::new()
+        .domain_name(host.trim_matches(['[', ']']))
+        .timeout(CONNECT_TIMEOUT);
+    match &credentials.tls_ca {
+        Some(file) => Ok(endpoint.tls_config_with_verifier(tls, Trust::load(file)?)?),
+        None => (endpoint.tls_config(tls.with_native_roots()))
+            .context("cannot load the system's certificates; give --tls-ca"),
     }
 }
 

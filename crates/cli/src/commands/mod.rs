@@ -5,13 +5,14 @@ mod console;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::FutureExt;
-use rillway_engine::Engine;
+use rillway_engine::{Config, Engine};
 use rillway_server::Server;
-use tokio::sync::oneshot;
+use tokio::sync::{SetOnce, oneshot};
 
 use crate::args::{Run, Serve, Sql};
 use crate::client::{Client, Remote};
@@ -23,6 +24,8 @@ use console::Console;
 
 /// How long clients get to receive the end of their streams.
 const FAREWELL: Duration = Duration::from_secs(1);
+/// The server's environment, secrets included, can be read as a file under here.
+const PROCESSES: &str = "/proc";
 
 pub async fn serve(args: Serve) -> Result<()> {
     let stop = stop_requested()?;
@@ -31,18 +34,28 @@ pub async fn serve(args: Serve) -> Result<()> {
         found.with_context(|| format!("cannot use --allow-path {}", path.display()))
     });
     let allowed = allowed.collect::<Result<_>>()?;
-    let server = Server::bind(&args.listen, args.insecure).await?;
-    let engine = Engine::open(args.resources.config(Some(args.data_dir), Some(allowed)))?;
-    let console = Console::start(&engine, engine.session(), Format::Table);
-    // A server whose stdout is closed still serves.
-    _ = writeln!(io::stdout(), "listening on {}", server.address());
-
+    let server = Server::bind(&args.listen, args.security.load()?).await?;
+    let address = server.address();
+    let opened = Arc::new(SetOnce::new());
     let (close, closed) = oneshot::channel::<()>();
-    let mut serving = tokio::spawn(server.serve(engine.clone(), closed.map(drop)));
+    let mut serving = tokio::spawn(server.serve(opened.clone(), closed.map(drop)));
+
+    let private_paths = args.security.private_files().chain([PROCESSES.into()]);
+    let engine = Engine::open(Config {
+        private_paths: private_paths.collect(),
+        ..args.resources.config(Some(args.data_dir), Some(allowed))
+    })?;
+    let console = Console::start(&engine, engine.session(), Format::Table);
+    _ = opened.set(engine.clone());
+    tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "the server is ready");
+    // A server whose stdout is closed still serves.
+    _ = writeln!(io::stdout(), "listening on {address}");
+
     let failure = tokio::select! {
         () = stop => None,
         ended = &mut serving => Some(ended),
     };
+    tracing::info!("the server is stopping");
     drop(close);
     engine.shutdown().await?;
     console.finish().await;
@@ -61,7 +74,7 @@ pub async fn sql(args: Sql) -> Result<()> {
     if scripts.is_empty() && !io::stdin().is_terminal() {
         scripts.push(Script::open(&PathBuf::from("-"))?);
     }
-    let remote = Remote::connect(&args.connect).await?;
+    let remote = Remote::connect(&args.connect, &args.credentials).await?;
     let mut shell = Shell::new(Client::Remote(remote), args.format);
     if scripts.is_empty() {
         return repl::run(shell, &args.connect).await;
