@@ -43,6 +43,24 @@ pub trait Connector: Send + Sync {
         false
     }
 
+    /// For a changing table whose changes name only a key: its columns. A row then replaces the one
+    /// with its key, and a retraction deletes by key alone. Where a key is all NULL, a retraction
+    /// holds the whole row.
+    fn upsert_key(&self) -> Option<Vec<usize>> {
+        None
+    }
+
+    /// How many of the schema's last columns only serve as the upsert key, unseen by queries.
+    fn hidden_columns(&self) -> usize {
+        0
+    }
+
+    /// Contacts the other side when the table is created, to find a wrong address or password
+    /// then. Gives notices.
+    fn check(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Where a new query starts, with `latest` and its kin resolved.
     /// Fails if the table cannot be read.
     fn start_position(&self, bounded: bool) -> Result<Position>;

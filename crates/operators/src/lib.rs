@@ -5,6 +5,7 @@ mod aggregate;
 mod aging;
 mod evaluate;
 mod join;
+mod latest;
 mod limit;
 mod operator;
 mod over;
@@ -25,6 +26,7 @@ pub use aggregate::{Aggregate, Close, Emit};
 pub use aging::AgingFilter;
 pub use evaluate::{Expr, Now, evaluate, timestamp_type};
 pub use join::{Join, JoinSide, Solo, TemporalJoin};
+pub use latest::Latest;
 pub use limit::Limit;
 pub use operator::{
     BATCH_ROWS, Blueprint, Cause, NO_WATERMARK, Operator, OperatorError, Output, Placement, Result,

@@ -44,6 +44,10 @@ pub struct Table {
     pub primary_key: Vec<usize>,
     /// Whether its stream carries retractions.
     pub changing: bool,
+    /// Indices into `schema`, if its changes are upserts and deletions that name only this key.
+    pub upsert_key: Option<Vec<usize>>,
+    /// How many of the last columns of `schema` queries do not see.
+    pub hidden_columns: usize,
     pub timezone: Tz,
     /// For a materialized view, that of the plan that fills it. Otherwise the default.
     pub time: OutputTime,

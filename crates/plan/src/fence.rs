@@ -22,6 +22,9 @@ pub(crate) enum FenceKind {
     Window { column: Expr },
     /// Filters on these columns stay above, because their expressions must not be repeated.
     Computed { columns: Vec<String> },
+    /// The input's rows replace or delete the row of their key. A filter below would miss the
+    /// change that makes a row stop passing it.
+    Upserts { key: Vec<Expr> },
 }
 
 impl Fence {
@@ -45,6 +48,7 @@ impl UserDefinedLogicalNodeCore for Fence {
             FenceKind::Watermark { .. } => "Watermark",
             FenceKind::Window { .. } => "Window",
             FenceKind::Computed { .. } => "Computed",
+            FenceKind::Upserts { .. } => "Upserts",
         }
     }
 
@@ -62,12 +66,13 @@ impl UserDefinedLogicalNodeCore for Fence {
                 vec![column.clone()]
             }
             FenceKind::Computed { .. } => Vec::new(),
+            FenceKind::Upserts { key } => key.clone(),
         }
     }
 
     fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
         match &self.kind {
-            FenceKind::Watermark { .. } => self
+            FenceKind::Watermark { .. } | FenceKind::Upserts { .. } => self
                 .schema()
                 .fields()
                 .iter()
@@ -96,6 +101,9 @@ impl UserDefinedLogicalNodeCore for Fence {
                 FenceKind::Watermark { time, delay }
             }
             (FenceKind::Window { .. }, Some(column)) => FenceKind::Window { column },
+            (FenceKind::Upserts { .. }, last) => FenceKind::Upserts {
+                key: exprs.into_iter().map(Expr::unalias).chain(last).collect(),
+            },
             (kind, _) => kind.clone(),
         };
         match inputs.pop() {

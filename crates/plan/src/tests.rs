@@ -84,6 +84,8 @@ impl Objects {
                     watermark: table.watermark,
                     changing: !primary_key.is_empty(),
                     primary_key,
+                    upsert_key: None,
+                    hidden_columns: 0,
                     timezone: Tz::UTC,
                     time: OutputTime::default(),
                 }))

@@ -151,6 +151,8 @@ pub(super) fn plain_table(name: &str, schema: SchemaRef) -> Table {
         watermark: None,
         primary_key: Vec::new(),
         changing: false,
+        upsert_key: None,
+        hidden_columns: 0,
         timezone: Tz::UTC,
         time: OutputTime::default(),
     }

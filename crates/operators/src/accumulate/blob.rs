@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 /// Bytes that need no allocation while they are few.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Blob(SmallVec<[u8; 24]>);
+pub(crate) struct Blob(SmallVec<[u8; 24]>);
 
 impl Blob {
     pub fn new(bytes: &[u8]) -> Self {

@@ -27,6 +27,7 @@ use rillway_keyed::{BackingError, Slot, SlotState};
 
 use crate::evaluate::{failure_reason, sql_list, sql_text};
 use crate::{Expr, Result};
+pub(crate) use blob::Blob;
 use fold::{Accumulator, Updates};
 pub(crate) use pick::Pick;
 

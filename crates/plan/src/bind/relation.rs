@@ -98,12 +98,12 @@ impl Binder<'_> {
         if !table.computed.is_empty() {
             plan = self.add_computed_columns(plan, table)?;
         }
-        match &table.watermark {
-            Some(watermark) => with_watermark(
-                plan,
-                std::slice::from_ref(&watermark.column),
-                watermark.delay,
-            ),
+        if let Some(watermark) = &table.watermark {
+            let time = std::slice::from_ref(&watermark.column);
+            plan = with_watermark(plan, time, watermark.delay)?;
+        }
+        match &table.upsert_key {
+            Some(key) => with_upserts(plan, table, key),
             None => Ok(plan),
         }
     }
@@ -182,6 +182,19 @@ fn option(hint: &Expr) -> Result<(String, String)> {
     Err(PlanError::invalid(
         "a table's options are written WITH (name = 'value').",
     ))
+}
+
+/// This lies above the watermark, which must see each partition's rows before they are exchanged.
+fn with_upserts(plan: LogicalPlan, table: &Table, key: &[usize]) -> Result<LogicalPlan> {
+    let schema = plan.schema();
+    let key = key
+        .iter()
+        .filter_map(|&column| names::position(schema.as_arrow(), table.schema.field(column).name()))
+        .map(|column| logical::Expr::Column(schema.qualified_field(column).into()))
+        .collect();
+    let shown = schema.fields().len() - table.hidden_columns;
+    let plan = Fence::around(plan, FenceKind::Upserts { key });
+    Ok(LogicalPlanBuilder::from(plan).select(0..shown)?.build()?)
 }
 
 fn with_watermark(plan: LogicalPlan, time: &[Ident], delay: i64) -> Result<LogicalPlan> {

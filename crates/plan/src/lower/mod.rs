@@ -135,6 +135,10 @@ impl Lowering<'_> {
                     input,
                     kind: FenceKind::Watermark { time, delay },
                 }) => self.watermark(input, time, *delay, need),
+                Some(Fence {
+                    input,
+                    kind: FenceKind::Upserts { key },
+                }) => self.upserts(input, key, need),
                 Some(fence) => self.lower(&fence.input, need),
                 None => Err(no_incremental_form(plan)),
             },

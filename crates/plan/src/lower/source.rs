@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use rillway_functions::Tz;
-use rillway_operators::{Blueprint, Routing, Union, make_batch};
+use rillway_operators::{Blueprint, Latest, Routing, Union, make_batch};
 
 use super::lineage::column_of;
 use super::{Lowering, Need, Stream, TimeColumn};
@@ -55,6 +55,20 @@ impl Lowering<'_> {
             times,
             constant: false,
         })
+    }
+
+    /// Finds the row that each upsert or deletion retracts.
+    pub(super) fn upserts(
+        &mut self,
+        input: &LogicalPlan,
+        key: &[Expr],
+        need: Need,
+    ) -> Result<Stream> {
+        let changes = self.lower(input, need)?;
+        let (changes, keys) = self.columns(changes, key, input.schema())?;
+        let schema = Arc::clone(&changes.schema);
+        let node = self.operator(&[&changes], Latest { keys, schema }).node;
+        Ok(Stream { node, ..changes })
     }
 
     pub(super) fn values(&mut self, rows: &[Vec<Expr>], schema: &DFSchema) -> Result<Stream> {
