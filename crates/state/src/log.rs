@@ -1,4 +1,7 @@
 //! A log of numbered entries, kept as runs whose key is the number and whose due time is when it was written.
+//!
+//! A large entry is stored in sections. Their keys go on with the section's index, and a byte that
+//! says whether another follows.
 
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -6,16 +9,26 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 use rillway_keyed::Change;
 
+use crate::Overflow;
 use crate::error::{Result, StateError};
 use crate::run::{Access, Cursor, Run, RunWriter, Segments};
 use crate::shelf::{Listed, Listing, Shelf};
 
+/// An entry, or one section of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogEntry {
     pub number: u64,
+    pub section: u32,
+    /// Another section follows.
+    pub continues: bool,
     /// Microseconds since 1970. It never falls from one entry to the next.
     pub written_at: i64,
     pub payload: Bytes,
+}
+
+pub(crate) struct Sections {
+    pub earlier: Option<Overflow>,
+    pub last: Vec<u8>,
 }
 
 /// Numbers rise but may have gaps. Entries show once their commit returns.
@@ -57,10 +70,19 @@ impl Log {
 
     /// The entries numbered above `after`: at least one if any, and more up to about `max_bytes`.
     pub fn read(&self, after: u64, max_bytes: usize) -> Result<Vec<LogEntry>> {
+        self.resume(after, 0, max_bytes)
+    }
+
+    /// Like `read`, for a reader that has had this many `sections` of the next entry.
+    pub fn resume(&self, after: u64, sections: u32, max_bytes: usize) -> Result<Vec<LogEntry>> {
         let listing = self.shelf.listing();
         let mut entries = Vec::new();
         let Some(from) = after.max(listing.trimmed.unwrap_or(0)).checked_add(1) else {
             return Ok(entries);
+        };
+        let start = match sections > 0 && from == after + 1 {
+            true => section_key(from, sections, false),
+            false => from.to_be_bytes().to_vec(),
         };
         let mut bytes = 0;
         let skipped = listing
@@ -72,18 +94,24 @@ impl Log {
             if too_large && !entries.is_empty() {
                 break;
             }
-            let mut cursor = Cursor::new(run, &from.to_be_bytes(), Access::Once)?;
+            let mut cursor = Cursor::new(run, &start, Access::Once)?;
             while let Some(entry) = cursor.current() {
                 let payload = entry.value.unwrap_or_default();
                 bytes += payload.len();
                 if bytes > max_bytes && !entries.is_empty() {
                     return Ok(entries);
                 }
+                let (section, continues) = section(entry.key);
                 entries.push(LogEntry {
                     number: number(entry.key),
+                    section,
+                    continues,
                     written_at: entry.due,
                     payload: cursor.share(payload),
                 });
+                if bytes >= max_bytes {
+                    return Ok(entries);
+                }
                 cursor.advance()?;
             }
         }
@@ -119,11 +147,27 @@ fn number(key: &[u8]) -> u64 {
     key.first_chunk().map_or(0, |key| u64::from_be_bytes(*key))
 }
 
+fn section_key(number: u64, section: u32, continues: bool) -> Vec<u8> {
+    [
+        &number.to_be_bytes()[..],
+        &section.to_be_bytes(),
+        &[u8::from(continues)],
+    ]
+    .concat()
+}
+
+fn section(key: &[u8]) -> (u32, bool) {
+    match key.get(8..) {
+        Some(&[a, b, c, d, continues]) => (u32::from_be_bytes([a, b, c, d]), continues == 1),
+        _ => (0, false),
+    }
+}
+
 /// Writes `entries` as a run that can follow those of `shelf`.
 pub(crate) fn write_run(
     segments: &Arc<Segments>,
     shelf: &Shelf,
-    entries: &[(u64, Vec<u8>)],
+    entries: &[(u64, Sections)],
 ) -> Result<Arc<Run>> {
     let now = SystemTime::now()
         .duration_since(UNIX_EPOCH)
@@ -134,12 +178,20 @@ pub(crate) fn write_run(
         .last()
         .map_or(now, |listed| listed.run.info.due.max.max(now));
     let mut writer = RunWriter::new(segments, shelf.owner);
-    for (number, payload) in entries {
-        writer.push(Change {
-            key: &number.to_be_bytes(),
-            value: Some(payload),
-            due,
-        })?;
+    let mut push = |key: &[u8], payload: &[u8]| {
+        let value = Some(payload);
+        writer.push(Change { key, value, due })
+    };
+    for (number, Sections { earlier, last }) in entries {
+        let mut section = 0;
+        for payload in earlier.iter().flat_map(Overflow::iter) {
+            push(&section_key(*number, section, true), &payload?)?;
+            section += 1;
+        }
+        match section {
+            0 => push(&number.to_be_bytes(), last)?,
+            _ => push(&section_key(*number, section, false), last)?,
+        }
     }
     writer.finish()
 }
@@ -148,7 +200,7 @@ pub(crate) fn write_run(
 pub(crate) fn check_numbers(
     shelf: &Shelf,
     listing: &Listing,
-    entries: &[(u64, Vec<u8>)],
+    entries: &[(u64, Sections)],
 ) -> Result<()> {
     let mut last = listing.last_number().unwrap_or(0);
     for (number, _) in entries {

@@ -14,7 +14,7 @@ use crate::journal::{Edits, Entries, Journal, Ledger, Scratch, SledLedger};
 use crate::manifest::{self, CHUNK, NEXT_ID, OPENINGS, Owner, chunk_key, record_key, trimmed_key};
 use crate::run::{Run, Segments};
 use crate::shelf::{Listed, Listing, Shelf};
-use crate::{Log, Table, TableSnapshot, Transaction, backup, commit};
+use crate::{Log, Overflow, Table, TableSnapshot, Transaction, backup, commit};
 
 /// An open data directory. It closes with its last clone.
 #[derive(Clone)]
@@ -154,6 +154,15 @@ impl Store {
         Ok(Log {
             shelf: self.0.shared.shelf(Owner::Log(id))?,
         })
+    }
+
+    pub fn overflow(&self) -> Result<Overflow> {
+        Overflow::new(self.0.shared.segments.dir.clone())
+    }
+
+    /// Where others may make a folder for temporary files. The next start removes it.
+    pub fn spill_dir(&self) -> PathBuf {
+        self.0.shared.segments.spill_dir()
     }
 
     /// Copies everything committed at one instant to `dir`, which must be new or empty.

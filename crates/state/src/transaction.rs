@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use crate::compaction::Replacement;
 use crate::journal::Edits;
+use crate::log::Sections;
 use crate::manifest::{Owner, record_key};
 use crate::shelf::Shelf;
-use crate::{Log, Table};
+use crate::{Log, Overflow, Table};
 
 /// Does nothing until it is given to [`crate::Store::commit`].
 #[derive(Default)]
@@ -24,7 +25,7 @@ pub(crate) struct Intent {
     /// The handle's generation, and the epoch.
     pub settle: Option<(u64, u64)>,
     pub roll_back: Option<u64>,
-    pub appends: Vec<(u64, Vec<u8>)>,
+    pub appends: Vec<(u64, Sections)>,
     pub trim: Option<u64>,
     pub replacements: Vec<Replacement>,
 }
@@ -41,12 +42,23 @@ impl Transaction {
 
     /// `number` must be above 0 and above every number that the log has had.
     pub fn append(&mut self, log: &Log, number: u64, payload: Vec<u8>) {
+        self.append_sections(log, number, None, payload);
+    }
+
+    /// Appends an entry that may be larger than memory: each of `earlier`, and then `last`.
+    pub fn append_sections(
+        &mut self,
+        log: &Log,
+        number: u64,
+        earlier: Option<Overflow>,
+        last: Vec<u8>,
+    ) {
         let intent = self.intent(&log.shelf);
         // An earlier trim applies only to what was there before it.
         intent.trim = intent
             .trim
             .map(|through| through.min(number.saturating_sub(1)));
-        intent.appends.push((number, payload));
+        intent.appends.push((number, Sections { earlier, last }));
     }
 
     /// Removes the entries numbered up to `through`.

@@ -1,6 +1,6 @@
 //! Merges runs in the background. Small merges have their own thread, so a large one never delays them.
 
-mod policy;
+pub(crate) mod policy;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::commit::commit;
 use crate::error::{IoContext, Result, StateError};
 use crate::manifest::Owner;
-use crate::run::{Merge, Run, RunWriter};
+use crate::run::{Access, Merge, Run, RunWriter};
 use crate::shelf::{Listed, Shelf, ShelfState};
 use crate::store::Shared;
 use crate::transaction::Transaction;
@@ -218,19 +218,9 @@ fn merge(store: &Shared, job: &Job) -> Result<Arc<Run>> {
         false => store.ensure_open(),
     };
     still_wanted()?;
-    let mut merge = Merge::new(job.inputs.iter().map(|input| &input.run), &[])?;
+    let inputs = job.inputs.iter().map(|input| &input.run);
     let mut writer = RunWriter::new(&store.segments, job.shelf.owner);
-    let mut entries = 0_u64;
-    while let Some(entry) = merge.current() {
-        if entry.value.is_some() || !job.drop_tombstones {
-            writer.push(entry)?;
-        }
-        merge.advance()?;
-        entries += 1;
-        if entries.is_multiple_of(1024) {
-            still_wanted()?;
-        }
-    }
+    Merge::new(inputs, &[], Access::Once)?.write(&mut writer, job.drop_tombstones, still_wanted)?;
     match job.as_file {
         true => writer.finish_as_file(),
         false => writer.finish(),

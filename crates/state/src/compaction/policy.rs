@@ -58,7 +58,7 @@ pub(super) fn for_log(runs: &[&RunInfo]) -> Option<(Range<usize>, bool)> {
 }
 
 /// The longest stretch of the newest runs that has outgrown its oldest.
-fn tier(runs: &[&RunInfo]) -> Option<Range<usize>> {
+pub(crate) fn tier(runs: &[&RunInfo]) -> Option<Range<usize>> {
     let size = |run: &RunInfo| run.bytes.max(SMALL);
     let mut newer: u64 = runs.iter().map(|run| size(run)).sum();
     let start = (0..=runs.len().checked_sub(MIN_RUNS)?).find(|start| {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rillway_keyed::Change;
 
-use super::Run;
 use super::block::BlockCursor;
 use super::reader::{Access, Reader};
+use super::{Run, RunWriter};
 use crate::error::Result;
 
 pub(crate) struct Cursor {
@@ -78,10 +78,9 @@ impl Merge {
     pub(crate) fn new<'a>(
         runs: impl IntoIterator<Item = &'a Arc<Run>>,
         from: &[u8],
+        access: Access,
     ) -> Result<Self> {
-        let cursors = runs
-            .into_iter()
-            .map(|run| Cursor::new(run, from, Access::Once));
+        let cursors = runs.into_iter().map(|run| Cursor::new(run, from, access));
         let mut merge = Self {
             cursors: cursors.collect::<Result<_>>()?,
             order: Vec::new(),
@@ -113,6 +112,27 @@ impl Merge {
         }
         self.cursors[newest].advance()?;
         self.enqueue(newest);
+        Ok(())
+    }
+
+    /// Writes all that is left. `go_on` is asked now and then.
+    pub(crate) fn write(
+        mut self,
+        writer: &mut RunWriter,
+        drop_tombstones: bool,
+        go_on: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        let mut entries = 0_u64;
+        while let Some(entry) = self.current() {
+            if entries.is_multiple_of(1024) {
+                go_on()?;
+            }
+            if entry.value.is_some() || !drop_tombstones {
+                writer.push(entry)?;
+            }
+            self.advance()?;
+            entries += 1;
+        }
         Ok(())
     }
 

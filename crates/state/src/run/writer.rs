@@ -18,12 +18,16 @@ const BLOCK_BYTES: Range<usize> = 4 << 10..8 << 10;
 /// Small in tests, so that they cross pieces.
 const PIECE_BYTES: usize = if cfg!(test) { 48 << 10 } else { 4 << 20 };
 
+/// How much of a run is gathered for one write. No chunk is larger.
+const BUFFER_BYTES: usize = if cfg!(test) { 48 << 10 } else { 256 << 10 };
+
 pub(crate) struct RunWriter {
     owner: Owner,
     info: RunInfo,
     output: Output,
     pieces: Vec<Piece>,
     // The rest is of the current piece.
+    piece_start: u64,
     keys: Section,
     hashes: Vec<u64>,
     /// Each due time, with where its key lies in `due_keys`.
@@ -44,6 +48,7 @@ impl RunWriter {
                 written: 0,
             },
             pieces: Vec::new(),
+            piece_start: 0,
             keys: Section::default(),
             hashes: Vec::new(),
             dues: Vec::new(),
@@ -63,8 +68,10 @@ impl RunWriter {
             self.dues.push((change.due, start, self.due_keys.len()));
         }
         self.keys.push(change, &mut self.output);
-        if self.output.buffer.len() >= PIECE_BYTES {
+        if self.output.len() - self.piece_start >= PIECE_BYTES as u64 {
             self.end_piece();
+        }
+        if self.output.buffer.len() >= BUFFER_BYTES {
             self.output.write_out()?;
         }
         Ok(())
@@ -94,6 +101,7 @@ impl RunWriter {
             due,
             quiet: Default::default(),
         });
+        self.piece_start = self.output.len();
         self.hashes.clear();
         self.due_keys.clear();
     }
@@ -113,7 +121,7 @@ impl RunWriter {
         self.info.id = output.run;
         self.info.directory =
             output.part(|out| out.extend_from_slice(&manifest::encode(&self.pieces)));
-        self.info.bytes = output.written + output.buffer.len() as u64;
+        self.info.bytes = output.len();
         self.info.is_chunk = may_be_chunk
             && output.file.is_none()
             && output.segments.has_room_for_chunk(output.buffer.len());
@@ -134,7 +142,7 @@ impl RunWriter {
     }
 }
 
-/// Blocks of entries, and the index of each block's last key.
+/// Blocks of entries, and an index with a key for each that is no less than its last.
 #[derive(Default)]
 struct Section {
     block: BlockBuilder,
@@ -145,21 +153,20 @@ impl Section {
     #[inline]
     fn push(&mut self, change: Change<'_>, output: &mut Output) {
         let size = change.key.len() + change.value.map_or(0, <[u8]>::len);
-        if self.block.len() + size > BLOCK_BYTES.end {
-            self.end_block(output);
+        if self.block.len() >= BLOCK_BYTES.start || self.block.len() + size > BLOCK_BYTES.end {
+            self.end_block(Some(change.key), output);
         }
         self.block.push(change);
-        if self.block.len() >= BLOCK_BYTES.start {
-            self.end_block(output);
-        }
     }
 
-    fn end_block(&mut self, output: &mut Output) {
+    fn end_block(&mut self, next_key: Option<&[u8]>, output: &mut Output) {
         if self.block.len() > 0 {
-            let last_key = self.block.last_key().to_vec();
+            let last_key = self.block.last_key();
+            let bound = next_key.and_then(|next| separator(last_key, next));
+            let bound = bound.unwrap_or_else(|| last_key.to_vec());
             let extent = output.part(|out| self.block.finish(out));
             self.index.push(Change {
-                key: &last_key,
+                key: &bound,
                 value: Some(&extent.to_bytes()),
                 due: NEVER,
             });
@@ -168,10 +175,17 @@ impl Section {
 
     /// Returns where the index is, and the last key.
     fn finish(&mut self, output: &mut Output) -> (Extent, Vec<u8>) {
-        self.end_block(output);
+        self.end_block(None, output);
         let last_key = self.index.last_key().to_vec();
         (output.part(|out| self.index.finish(out)), last_key)
     }
+}
+
+/// A short key between two, so that an index of long keys still fits in its cache.
+fn separator(low: &[u8], high: &[u8]) -> Option<Vec<u8>> {
+    let shared = low.iter().zip(high).take_while(|(a, b)| a == b).count();
+    let raised = (shared + 1..low.len()).find(|&at| low[at] < u8::MAX)?;
+    Some([&low[..raised], &[low[raised] + 1]].concat())
 }
 
 /// The run's bytes. A file is made only when needed, and is removed unless it is kept.
@@ -184,6 +198,10 @@ struct Output {
 }
 
 impl Output {
+    fn len(&self) -> u64 {
+        self.written + self.buffer.len() as u64
+    }
+
     fn part(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Extent {
         let start = self.buffer.len();
         write(&mut self.buffer);

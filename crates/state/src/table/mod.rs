@@ -8,13 +8,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rillway_keyed::{Backing, BackingError, Delta};
 
+use crate::compaction::policy;
 use crate::error::Result;
-use crate::run::{Merge, Run, RunWriter};
+use crate::run::{Access, Merge, Run, RunWriter};
 use crate::shelf::{Listing, Shelf};
 use crate::store::Shared;
 use memtable::{Batch, Memtable};
 use snapshot::Search;
 pub use snapshot::{SnapshotIter, TableSnapshot};
+
+/// An epoch that has spilled this many runs merges them without waiting for its seal.
+const MAX_UNSEALED_RUNS: usize = 32;
 
 /// Unsealed writes of one epoch.
 #[derive(Clone)]
@@ -149,7 +153,7 @@ impl Table {
     }
 
     /// Makes the writer wait for the disk while unsealed writes are over their share of memory.
-    fn spill_if_needed(&self) -> Result<()> {
+    fn spill_if_needed(&self, epoch: u64) -> Result<()> {
         let store = &self.0.store;
         let over = || store.unsealed_bytes.load(Relaxed) > store.unsealed_limit;
         if !over() {
@@ -159,7 +163,38 @@ impl Table {
         self.flush(
             |_, memtable| over() && memtable.bytes() >= worthwhile,
             false,
-        )
+        )?;
+        self.merge_unsealed(epoch)
+    }
+
+    /// Keeps reads quick through an epoch that is many times the memory. Only its writer may call
+    /// this, since no seal can then be naming its runs.
+    fn merge_unsealed(&self, epoch: u64) -> Result<()> {
+        let Handle {
+            store,
+            shelf,
+            generation,
+        } = &*self.0;
+        let _flushing = shelf.flushing.lock();
+        let (layers, _) = self.layers()?;
+        let of_epoch = layers.iter().filter(|layer| layer.epoch == epoch);
+        let runs: Vec<_> = of_epoch.map_while(Layer::run).collect();
+        let infos: Vec<_> = runs.iter().map(|run| &run.info).collect();
+        let Some(range) = policy::tier(&infos).filter(|_| runs.len() >= MAX_UNSEALED_RUNS) else {
+            return Ok(());
+        };
+        let inputs = &runs[range];
+        let mut writer = RunWriter::new(&store.segments, shelf.owner);
+        let merge = Merge::new(inputs.iter().copied(), &[], Access::Once)?;
+        merge.write(&mut writer, false, || store.ensure_open())?;
+        let body = Body::Run(writer.finish()?);
+
+        let unsealed = &mut shelf.state_for(*generation)?.unsealed;
+        let is_first = |layer: &Layer| layer.run().is_some_and(|run| Arc::ptr_eq(run, inputs[0]));
+        if let Some(first) = unsealed.iter().position(is_first) {
+            unsealed.splice(first..first + inputs.len(), [Layer { epoch, body }]);
+        }
+        Ok(())
     }
 }
 
@@ -195,7 +230,7 @@ impl Backing for Table {
             }
         }
         drop(state);
-        Ok(self.spill_if_needed()?)
+        Ok(self.spill_if_needed(epoch)?)
     }
 
     fn get(
@@ -234,7 +269,7 @@ impl Backing for Table {
     fn scan(&self, found: &mut dyn FnMut(&[u8], &[u8])) -> std::result::Result<(), BackingError> {
         self.flush(|_, _| true, false)?;
         let (layers, listing) = self.layers()?;
-        let mut merge = Merge::new(runs(&layers, &listing), &[])?;
+        let mut merge = Merge::new(runs(&layers, &listing), &[], Access::Once)?;
         while let Some(entry) = merge.current() {
             if let Some(value) = entry.value {
                 found(entry.key, value);

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::memtable::sort_prefix;
 use crate::error::Result;
-use crate::run::{Merge, Probe, Run, hash};
+use crate::run::{Access, Merge, Probe, Run, hash};
 use crate::shelf::Listing;
 
 /// Everything sealed and committed when it was taken. Its files stay on disk until it is dropped.
@@ -33,15 +33,24 @@ impl TableSnapshot {
 
     /// Every key and value, in key order.
     pub fn iter(&self) -> SnapshotIter {
-        self.with_prefix(&[])
+        self.starting_at(&[])
+    }
+
+    /// The keys from `first` on and their values, in key order.
+    pub fn starting_at(&self, first: &[u8]) -> SnapshotIter {
+        SnapshotIter {
+            first: first.to_vec(),
+            is_prefix: false,
+            unread: Some(Arc::clone(&self.listing)),
+            merge: None,
+        }
     }
 
     /// The keys that start with `prefix` and their values, in key order.
     pub fn with_prefix(&self, prefix: &[u8]) -> SnapshotIter {
         SnapshotIter {
-            prefix: prefix.to_vec(),
-            unread: Some(Arc::clone(&self.listing)),
-            merge: None,
+            is_prefix: true,
+            ..self.starting_at(prefix)
         }
     }
 }
@@ -57,7 +66,9 @@ impl IntoIterator for TableSnapshot {
 
 /// Keys and values of a snapshot. It ends after an error.
 pub struct SnapshotIter {
-    prefix: Vec<u8>,
+    first: Vec<u8>,
+    /// Whether it ends at a key that does not start with `first`.
+    is_prefix: bool,
     unread: Option<Arc<Listing>>,
     merge: Option<Merge>,
 }
@@ -66,12 +77,17 @@ impl SnapshotIter {
     fn try_next(&mut self) -> Result<Option<(Bytes, Bytes)>> {
         if let Some(listing) = self.unread.take() {
             let runs = listing.runs.iter().map(|listed| &listed.run);
-            self.merge = Some(Merge::new(runs, &self.prefix)?);
+            let access = if self.is_prefix {
+                Access::Cached
+            } else {
+                Access::Once
+            };
+            self.merge = Some(Merge::new(runs, &self.first, access)?);
         }
         while let Some(merge) = &mut self.merge
             && let Some(cursor) = merge.cursor()
             && let Some(entry) = cursor.current()
-            && entry.key.starts_with(&self.prefix)
+            && (!self.is_prefix || entry.key.starts_with(&self.first))
         {
             let live = entry
                 .value

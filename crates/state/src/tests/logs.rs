@@ -79,6 +79,35 @@ fn small_entries_are_packed_and_trimming_frees_them() {
 }
 
 #[test]
+fn an_entry_in_sections_is_read_from_any_of_them() {
+    let disk = Disk::new();
+    let store = disk.open();
+    let log = store.log(1).unwrap();
+    let mut overflow = store.overflow().unwrap();
+    (0..9).for_each(|section| overflow.push(&[section; 30_000]).unwrap());
+    commit(&store, |t| {
+        t.append_sections(&log, 1, Some(overflow), vec![9]);
+        t.append(&log, 2, vec![10]);
+    })
+    .unwrap();
+    store.close();
+
+    let log = disk.open().log(1).unwrap();
+    let describe = |e: &LogEntry| (e.number, e.section, e.continues, e.payload[0]);
+    let sections = (0..10).map(|section| (1, section, section < 9, section as u8));
+    let all: Vec<_> = sections.chain([(2, 0, false, 10)]).collect();
+    for had in 0..10 {
+        let rest = log.resume(0, had, usize::MAX).unwrap();
+        assert_eq!(
+            rest.iter().map(describe).collect::<Vec<_>>(),
+            all[had as usize..]
+        );
+        assert_eq!(log.resume(0, had, 1).unwrap().len(), 1);
+    }
+    assert_eq!(describe(&log.read(1, 1).unwrap()[0]), all[10]);
+}
+
+#[test]
 fn a_refused_append_commits_nothing() {
     let disk = Disk::new();
     let store = disk.open();

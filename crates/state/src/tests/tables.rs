@@ -254,3 +254,21 @@ fn merged_epochs_cannot_be_rolled_back_but_can_be_dropped() {
     assert!(store.table(1, 0).unwrap().is_empty());
     assert_eq!(disk.ledger.entries.lock().len(), 1);
 }
+
+#[test]
+fn an_epoch_far_larger_than_memory_keeps_few_runs() {
+    let disk = Disk::new();
+    let store = disk.open();
+    let table = store.table(1, 0).unwrap();
+    for turn in 0..80_u8 {
+        let first = u32::from(turn) * 50;
+        fill(&table, 1, first..first + 100, &[turn; 3000]);
+        assert!(disk.files().len() < 40);
+    }
+    seal_and_settle(&store, &table, 1);
+    let contents = committed(&store, 1);
+    assert_eq!(contents.len(), 4050);
+    for (key, value) in (0_u32..).zip(contents.values()) {
+        assert_eq!(u32::from(value[0]), (key / 50).min(79));
+    }
+}
