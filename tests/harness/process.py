@@ -78,10 +78,11 @@ class Background:
 class Server(Client):
     """`rillway serve` in a folder of its own, with a client that follows it across restarts."""
 
-    def __init__(self, home: Path, workers: int) -> None:
+    def __init__(self, home: Path, workers: int, *arguments: object) -> None:
         self.home = home
         self.data_dir = home / "data"
         self.workers = workers
+        self.arguments = arguments
         self.start()
 
     def __enter__(self) -> Self:
@@ -94,7 +95,7 @@ class Server(Client):
         """Starts the process, with these options for Popen, and does not wait for it."""
         return Background(
             *("serve", "--data-dir", self.data_dir, "--listen", "127.0.0.1:0"),
-            *("--workers", self.workers),
+            *("--workers", self.workers, *self.arguments),
             cwd=self.home,
             **options,
         )

@@ -61,6 +61,7 @@ fn sample(table: &dyn Connector) -> Result<Vec<Value>> {
         projection: Vec::new(),
         position: table.start_position(true)?,
         idle_timeout: SAMPLE_TIME,
+        buffer_bytes: crate::records::CHUNK_BYTES,
         wake: Arc::new(move || _ = wake.try_send(())),
     })?;
     source.mark()?;

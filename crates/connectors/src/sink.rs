@@ -88,6 +88,13 @@ pub trait Sink: Send {
     /// Writes the payloads in order, and returns once they are durable.
     fn commit(&mut self, payloads: Vec<Payload>, marker: Marker) -> Result<()>;
 
+    /// Takes payloads of a bounded insert that is too large for memory, ahead of its one `commit`.
+    /// Returns whether they stay out of sight until then, and are undone if that never comes.
+    fn write_ahead(&mut self, payloads: Vec<Payload>) -> Result<bool> {
+        self.commit(payloads, Marker { epoch: 0, token: 0 })?;
+        Ok(false)
+    }
+
     /// Makes visible whatever has been committed and is held back. A transactional sink gets this
     /// at `FLUSH` and whenever its query stops, and any sink at the end of a bounded insert.
     fn publish(&mut self) -> Result<()> {

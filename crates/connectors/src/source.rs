@@ -18,6 +18,8 @@ pub struct SourceRequest {
     pub projection: Vec<usize>,
     pub position: Position,
     pub idle_timeout: Duration,
+    /// How much it may hold, read ahead of its polls.
+    pub buffer_bytes: usize,
     pub wake: Waker,
 }
 
@@ -82,6 +84,12 @@ pub trait Source: Send {
     /// Whether a new source could carry on from `position`. Commits wait until it could.
     fn is_resumable(&self) -> bool {
         true
+    }
+
+    /// Whether only some of one atomic write has been polled. Commits wait for the rest, unless
+    /// their output would not fit in memory.
+    fn is_mid_batch(&self) -> bool {
+        false
     }
 
     /// Roughly how many records are unread, where the source knows.

@@ -1,9 +1,11 @@
 //! Runs statements, owns the catalog, and keeps durable queries running.
 
 mod access;
+mod bounded;
 mod catalog;
 mod console;
 mod error;
+mod lookup;
 mod monitor;
 mod options;
 mod queries_table;
@@ -23,7 +25,7 @@ pub use access::Access;
 use catalog::{Binder, Catalog, Object, Record, Rows, TableEntry, in_dependency_order};
 use console::Console;
 pub use console::ConsoleBatch;
-use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::execution::runtime_env::RuntimeEnv;
 pub use error::{Error, ErrorKind, Result};
 pub use monitor::{PlanNode, QueryDetail, QueryReport};
 use parking_lot::{Mutex, RwLock};
@@ -31,7 +33,7 @@ pub use response::Response;
 use rillway_connectors::PathPolicy;
 pub use rillway_functions::Tz;
 pub use rillway_runtime::Event;
-use rillway_runtime::{Phase, Runtime};
+use rillway_runtime::{Budget, Phase, Runtime};
 use rillway_state::{Spools, Store};
 use runs::Runs;
 use secrets::Secrets;
@@ -49,7 +51,7 @@ pub struct Config {
     /// `None` keeps nothing.
     pub data_dir: Option<PathBuf>,
     pub workers: usize,
-    /// In bytes. The store, operators' caches and bounded queries get a quarter each.
+    /// In bytes, for the whole process.
     pub memory: usize,
     /// `None` lets SQL reach any file outside the data directory.
     pub allowed_paths: Option<Vec<PathBuf>>,
@@ -91,9 +93,9 @@ struct Shared {
 impl Engine {
     /// Opens the data directory and resumes its queries. Needs a tokio runtime.
     pub fn open(config: Config) -> Result<Self> {
-        let quarter = config.memory / 4;
+        let budget = Budget::new(config.memory);
         let (store, directory, scratch) = match config.data_dir {
-            Some(directory) => (Store::open(&directory, quarter)?, directory, None),
+            Some(directory) => (Store::open(&directory, budget.store())?, directory, None),
             None => {
                 let scratch = TempDir::with_prefix("rillway-").map_err(|error| {
                     Error::new(
@@ -102,7 +104,7 @@ impl Engine {
                     )
                 })?;
                 (
-                    Store::scratch(scratch.path(), quarter)?,
+                    Store::scratch(scratch.path(), budget.store())?,
                     scratch.path().to_owned(),
                     Some(scratch),
                 )
@@ -112,7 +114,8 @@ impl Engine {
         denied.push(directory.clone());
         denied.extend(config.secrets_dir.clone());
         let shared = Arc::new(Shared {
-            runtime: Runtime::open(store, Spools::open(&directory)?, quarter)?,
+            bounded: bounded::environment(budget.bounded_queries(), &store.spill_dir())?,
+            runtime: Runtime::open(store, Spools::open(&directory)?, budget)?,
             catalog: RwLock::default(),
             defining: Mutex::default(),
             runs: Runs::default(),
@@ -124,9 +127,6 @@ impl Engine {
             secrets: Secrets {
                 directory: config.secrets_dir,
             },
-            bounded: RuntimeEnvBuilder::new()
-                .with_memory_limit(quarter, 1.0)
-                .build_arc()?,
             console: Console::new(),
             open_streams: Arc::new(Semaphore::new(MAX_OPEN_STREAMS)),
             closing: watch::Sender::new(false),

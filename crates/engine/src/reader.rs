@@ -10,19 +10,20 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use rillway_connectors::{Chunk, Limit, SourceRequest};
-use rillway_runtime::{Input, relabel};
+use rillway_operators::make_batch;
+use rillway_runtime::{Endpoint, Input};
 use tokio::sync::mpsc;
 
+use crate::lookup::Keys;
 use crate::{Error, Result, blocking};
 
-const POLL_BYTES: usize = 4 << 20;
 /// How soon a reader that waits for its source notices that its query has gone.
 const CANCEL_CHECK: Duration = Duration::from_millis(200);
 
@@ -31,6 +32,10 @@ const CANCEL_CHECK: Duration = Duration::from_millis(200);
 pub(crate) struct LeftOut(Arc<Mutex<Option<(usize, String)>>>);
 
 impl LeftOut {
+    pub fn clear(&self) {
+        *self.0.lock() = None;
+    }
+
     pub fn notice(&self) -> Option<String> {
         let (count, first) = self.0.lock().take()?;
         let rows = if count == 1 { "row" } else { "rows" };
@@ -44,7 +49,18 @@ impl LeftOut {
 pub(crate) struct TableReader {
     pub input: Input,
     pub workers: usize,
+    /// How much to read ahead.
+    pub buffer_bytes: usize,
     pub left_out: LeftOut,
+}
+
+impl TableReader {
+    fn keys(&self, filters: &[&Expr]) -> Option<Keys> {
+        match &self.input.endpoint {
+            Endpoint::Inner(relation) => Keys::find(relation, filters),
+            Endpoint::External(_) => None,
+        }
+    }
 }
 
 impl fmt::Debug for TableReader {
@@ -63,22 +79,37 @@ impl TableProvider for TableReader {
         TableType::Base
     }
 
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>, DataFusionError> {
+        let keys = self.keys(filters);
+        let support = |index| match keys.as_ref().is_some_and(|keys| keys.uses_filter(index)) {
+            true => TableProviderFilterPushDown::Inexact,
+            false => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok((0..filters.len()).map(support).collect())
+    }
+
     async fn scan(
         &self,
         _: &dyn Session,
         projection: Option<&[usize]>,
-        _: &[Expr],
+        filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
         let whole = self.schema();
         let projection =
             projection.map_or_else(|| (0..whole.fields().len()).collect(), <[usize]>::to_vec);
         let schema = Arc::new(whole.project(&projection)?);
-        let scan = Arc::new(Scan {
-            reader: self.clone(),
-            projection,
-            schema: schema.clone(),
-        });
+        let scan = match self.keys(&filters.iter().collect::<Vec<_>>()) {
+            Some(keys) => keys.scan(projection, schema.clone())?,
+            None => Arc::new(Scan {
+                reader: self.clone(),
+                projection,
+                schema: schema.clone(),
+            }),
+        };
         Ok(Arc::new(StreamingTableExec::try_new(
             schema,
             vec![scan],
@@ -134,12 +165,13 @@ impl Scan {
             projection: self.projection.clone(),
             position: endpoint.start_position(true)?,
             idle_timeout: policy.idle_timeout,
+            buffer_bytes: self.reader.buffer_bytes,
             wake: Arc::new(move || this_thread.unpark()),
         })?;
         source.mark()?;
         while !chunks.is_closed() {
             let polled = source.poll(&Limit {
-                bytes: POLL_BYTES,
+                bytes: self.reader.buffer_bytes,
                 stop_at_mark: true,
                 paused: &[],
             })?;
@@ -174,6 +206,7 @@ impl Scan {
             }
             self.reader.left_out.0.lock().get_or_insert((0, first)).0 += decoded.malformed.len();
         }
-        Ok(relabel(&decoded.batch, &self.schema)?)
+        let (_, columns, rows) = decoded.batch.into_parts();
+        Ok(make_batch(&self.schema, columns, rows)?)
     }
 }

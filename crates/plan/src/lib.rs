@@ -24,7 +24,7 @@ mod time;
 mod values;
 mod windows;
 
-pub use bounded::BoundedPlan;
+pub use bounded::{BoundedPlan, Resources};
 pub use catalog::{
     Catalog, ComputedColumn, Matching, Relation, SqlFunction, Table, Target, View, Watermark,
 };

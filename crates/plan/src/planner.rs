@@ -125,13 +125,13 @@ impl<'a> Planner<'a> {
 
     pub fn bounded(&self, query: &ast::Query, target: Option<&Target>) -> Result<BoundedPlan> {
         let timezone = self.settings.timezone;
-        let state = started_state(timezone);
         if let Some((target, rows)) = target.zip(values::plain_rows(query)) {
+            let state = started_state(timezone);
             let batch = values::for_insert(rows, target, &mut self.binder(), &state, timezone)?;
             return Ok(BoundedPlan::constant(batch));
         }
         let (plan, schema) = self.bind(query, target)?;
-        BoundedPlan::new(plan, schema, state, self.catalog)
+        BoundedPlan::new(plan, schema, timezone, self.catalog)
     }
 
     pub fn stream(&self, query: &ast::Query, options: &StreamOptions) -> Result<StreamPlan> {

@@ -8,7 +8,7 @@ use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::{Result, TableReference, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::provider_as_source;
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::functions_table::range;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner};
 use datafusion::logical_expr::{
@@ -21,7 +21,10 @@ use rillway_functions::Tz;
 use crate::values::evaluate;
 
 /// Building a state registers hundreds of functions, which would dwarf a small `INSERT`.
-static STATES: LazyLock<Mutex<HashMap<Tz, Arc<SessionState>>>> = LazyLock::new(Mutex::default);
+static STATES: States = LazyLock::new(Mutex::default);
+static LOOKUP_STATES: States = LazyLock::new(Mutex::default);
+
+type States = LazyLock<Mutex<HashMap<Tz, Arc<SessionState>>>>;
 
 pub(crate) fn shared_state(timezone: Tz) -> Arc<SessionState> {
     Arc::clone(
@@ -30,6 +33,15 @@ pub(crate) fn shared_state(timezone: Tz) -> Arc<SessionState> {
             .entry(timezone)
             .or_insert_with(|| Arc::new(build_state(timezone))),
     )
+}
+
+/// A state that runs a plan as it is, on one partition.
+pub(crate) fn lookup_state(timezone: Tz) -> Arc<SessionState> {
+    let build = || {
+        let builder = SessionStateBuilder::new_from_existing(started_state(timezone));
+        Arc::new(builder.with_physical_optimizer_rules(Vec::new()).build())
+    };
+    Arc::clone(LOOKUP_STATES.lock().entry(timezone).or_insert_with(build))
 }
 
 /// A state of one's own, in which `now()` is the present moment.

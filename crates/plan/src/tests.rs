@@ -224,7 +224,11 @@ async fn a_bounded_result_has_the_described_schema() {
         .planner()
         .bounded(&query, None)
         .unwrap()
-        .execute(Arc::default(), 2)
+        .execute(crate::Resources {
+            runtime: Arc::default(),
+            partitions: 2,
+            frugal: false,
+        })
         .await
         .unwrap();
     let batches = datafusion::physical_plan::common::collect(batches)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Int32Array, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
 use rillway_connectors::{ConnectorError, Encoded, Encoder, Marker, Payload, Result, Sink};
+use rillway_operators::make_batch;
 use rillway_plan::{EmitMode, StreamPlan};
 use tokio::sync::mpsc;
 
@@ -50,7 +51,8 @@ struct ClientEncoder(Arc<StreamPlan>);
 
 impl Encoder for ClientEncoder {
     fn encode(&self, batch: &RecordBatch, diffs: Option<&[i8]>) -> Result<Encoded> {
-        let shown = || match (crate::relabel(batch, &self.0.schema)?, self.0.mode) {
+        let named = || make_batch(&self.0.schema, batch.columns().to_vec(), batch.num_rows());
+        let shown = || match (named()?, self.0.mode) {
             (batch, EmitMode::Changes) => with_diffs(&batch, diffs),
             (batch, _) => Ok(batch),
         };

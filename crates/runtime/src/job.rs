@@ -90,7 +90,7 @@ impl Endpoint {
     pub fn source(&self, request: SourceRequest) -> Result<Box<dyn Source>, ConnectorError> {
         match self {
             Self::External(connector) => connector.source(request),
-            Self::Inner(relation) => Ok(relation.source(request)),
+            Self::Inner(relation) => relation.source(request),
         }
     }
 }

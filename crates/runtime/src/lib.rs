@@ -20,17 +20,15 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use arrow::array::{Array, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::SchemaRef;
-use arrow::error::ArrowError;
+use arrow::array::{Array, RecordBatch};
 pub use checkpoint::{Checkpoint, Counters};
 pub use client::{Event, client_schema, with_diff_field, with_diffs};
 pub use clock::Holder;
 pub use failure::{Failure, Result};
 pub use job::{Destination, Endpoint, Input, InputPolicy, Job};
-use memory::CacheBudget;
+pub use memory::{Budget, Memory};
 pub use relation::part::{with_column, with_field};
-pub use relation::{Cursor, Head, Part, Portion, Relation, Shape, Staged, Write};
+pub use relation::{Cursor, Head, Lookup, Part, Portion, Relation, Shape, Staged, Write};
 use rillway_formats::json::{EncodeOptions, Encoder};
 use rillway_state::{Spools, Store};
 pub use set_aside::{SetAsideRow, SetAsideTables};
@@ -43,12 +41,11 @@ pub struct Runtime {
     pub store: Store,
     pub spools: Spools,
     pub set_aside: SetAsideTables,
-    cache: Arc<CacheBudget>,
+    pub memory: Arc<Memory>,
 }
 
 impl Runtime {
-    /// `cache_bytes` bounds the operator state that all queries keep in memory.
-    pub fn open(store: Store, spools: Spools, cache_bytes: usize) -> Result<Self> {
+    pub fn open(store: Store, spools: Spools, budget: Budget) -> Result<Self> {
         Checkpoint::sweep_scratch(&store)?;
         Checkpoint::note_restore(&store)?;
         let set_aside = SetAsideTables::open(&store)?;
@@ -56,7 +53,7 @@ impl Runtime {
             store,
             spools,
             set_aside,
-            cache: CacheBudget::new(cache_bytes),
+            memory: Memory::new(budget),
         })
     }
 }
@@ -69,19 +66,6 @@ pub fn now_micros() -> i64 {
 
 pub fn micros(duration: Duration) -> i64 {
     duration.as_micros().try_into().unwrap_or(i64::MAX)
-}
-
-/// The same columns under `schema`'s names and nullability, at any depth.
-pub fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
-    let columns = batch.columns().iter().zip(schema.fields());
-    let columns = columns.map(
-        |(column, field)| match column.data_type() == field.data_type() {
-            true => Ok(column.clone()),
-            false => arrow::compute::cast(column, field.data_type()),
-        },
-    );
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)
 }
 
 /// The memory behind these rows alone, where the batch is a slice of a larger one.

@@ -44,6 +44,7 @@ fn source(table: &Arc<dyn Connector>, position: Position) -> Result<Box<dyn Sour
         projection: vec![0],
         position,
         idle_timeout: Default::default(),
+        buffer_bytes: 1 << 20,
         wake: Arc::new(|| ()),
     })
 }

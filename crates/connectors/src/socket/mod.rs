@@ -243,6 +243,7 @@ mod tests {
             projection: vec![0],
             position: table.start_position(false).unwrap(),
             idle_timeout: Default::default(),
+            buffer_bytes: 1 << 20,
             wake: Arc::new(move || _ = wake.send(())),
         };
         let mut source = table.source(request).unwrap();

@@ -171,7 +171,7 @@ impl Binder<'_> {
         let results = self.relation(
             plan.schema.clone(),
             if changing {
-                Shape::Multiset
+                Shape::of_view(&plan.schema, plan.key.clone())
             } else {
                 Shape::Log
             },

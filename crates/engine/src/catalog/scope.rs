@@ -101,6 +101,7 @@ impl rillway_plan::Catalog for Scope<'_> {
         Ok(Arc::new(TableReader {
             input: entry.input(options).map_err(invalid)?,
             workers: self.shared.workers,
+            buffer_bytes: self.shared.runtime.memory.budget.step(1) / 2,
             left_out: self.left_out.clone(),
         }))
     }

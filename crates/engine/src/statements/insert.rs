@@ -12,14 +12,9 @@ use rillway_operators::Rows;
 use rillway_runtime::{Endpoint, Relation, Write};
 use rillway_sql::{Insert, InsertTarget};
 
-use super::select::run_bounded;
+use crate::bounded::{self, Batches};
 use crate::catalog::Target;
 use crate::{Error, Response, Result, Session, Shared, blocking};
-
-/// A larger insert into an outside table is sent in several commits.
-const COMMIT_BYTES: usize = 64 << 20;
-
-type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 pub(crate) async fn insert(
     session: &Session,
@@ -31,8 +26,9 @@ pub(crate) async fn insert(
         Ok((target, plan, scope.left_out.clone()))
     });
     let (target, plan, left_out) = planned.await?;
-    let batches = run_bounded(&session.shared, &plan).await?;
-    let rows = write(&session.shared, &target, plan.schema(), batches).await?;
+    let schema = plan.schema();
+    let batches = bounded::run(&session.shared, plan, left_out.clone()).await?;
+    let rows = write(&session.shared, &target, schema, batches).await?;
     Ok(Response::done(
         format!("INSERT {rows}"),
         left_out.notice().into_iter().collect(),
@@ -135,10 +131,11 @@ async fn write(
 ) -> Result<usize> {
     match &target.entry.endpoint {
         Endpoint::Inner(relation) => {
-            let rows: Vec<_> = batches.map_ok(Rows::inserts).try_collect().await?;
-            let count = rows.iter().map(Rows::len).sum();
+            let changes = batches.map_ok(|batch| vec![Rows::inserts(batch)]).boxed();
+            let (write, count) = gather(shared, relation, changes).await?;
             let _changing = target.entry.changing.lock().await;
-            commit_inner(relation.clone(), rows).await.map(|()| count)
+            let relation = relation.clone();
+            blocking(move || Ok(relation.write(write).map(|()| count)?)).await
         }
         Endpoint::External(connector) => {
             let (connector, console) = (
@@ -157,6 +154,7 @@ async fn write(
             write_outside(
                 blocking(move || Ok(connector.sink(request)?)).await?,
                 batches,
+                2 * shared.runtime.memory.budget.unsent(),
             )
             .await
         }
@@ -171,19 +169,35 @@ fn refuse(rejected: Vec<Rejected>) -> Result<(), ConnectorError> {
     })
 }
 
-pub(super) async fn commit_inner(relation: Arc<Relation>, rows: Vec<Rows>) -> Result<()> {
-    blocking(move || {
-        let encoder = relation.encoder();
-        let payloads = rows
-            .iter()
-            .map(|rows| encode(&*encoder, rows))
-            .collect::<Result<_>>()?;
-        Ok(relation.write(Write::payloads(payloads))?)
-    })
-    .await
+/// Encodes rows for one atomic write, and counts the first of each change. What does not fit in memory waits on disk.
+pub(super) async fn gather(
+    shared: &Shared,
+    relation: &Arc<Relation>,
+    mut changes: BoxStream<'_, Result<Vec<Rows>>>,
+) -> Result<(Write, usize)> {
+    let encoder = relation.encoder();
+    let (mut payloads, mut bytes, mut count) = (Vec::new(), 0, 0);
+    while let Some(change) = changes.try_next().await? {
+        if bytes >= shared.runtime.memory.budget.unsent() {
+            let relation = relation.clone();
+            payloads = blocking(move || Ok(relation.move_to_disk(payloads)?)).await?;
+            bytes = 0;
+        }
+        count += change.first().map_or(0, Rows::len);
+        for rows in &change {
+            let payload = encode(&*encoder, rows)?;
+            bytes += payload.bytes;
+            payloads.push(payload);
+        }
+    }
+    Ok((Write::payloads(payloads), count))
 }
 
-async fn write_outside(mut sink: Box<dyn Sink>, batches: Batches) -> Result<usize> {
+async fn write_outside(
+    mut sink: Box<dyn Sink>,
+    batches: Batches,
+    max_bytes: usize,
+) -> Result<usize> {
     let encoder = sink.encoder();
     let mut encoded = batches
         .and_then(|batch| {
@@ -191,33 +205,29 @@ async fn write_outside(mut sink: Box<dyn Sink>, batches: Batches) -> Result<usiz
             blocking(move || Ok((encode(&*encoder, &Rows::inserts(batch))?, rows)))
         })
         .boxed();
-    let mut written = 0;
-    let partly = |error: Error, written| match written {
+    let partly = |error: Error, visible| match visible {
         0 => error,
-        _ => error.within(&format!("after {written} rows were written")),
+        _ => error.within(&format!("after {visible} rows were written")),
     };
-    loop {
-        let (mut payloads, mut bytes, mut rows) = (Vec::new(), 0, 0);
-        while bytes < COMMIT_BYTES
-            && let Some((payload, count)) =
-                encoded.try_next().await.map_err(|e| partly(e, written))?
-        {
-            (bytes, rows) = (bytes + payload.bytes, rows + count);
-            payloads.push(payload);
+    let (mut payloads, mut bytes, mut rows, mut visible) = (Vec::new(), 0, 0, 0);
+    while let Some((payload, count)) = encoded.try_next().await.map_err(|e| partly(e, visible))? {
+        if bytes >= max_bytes {
+            let ahead = std::mem::take(&mut payloads);
+            let writing = blocking(move || Ok((sink.write_ahead(ahead)?, sink)));
+            let is_hidden;
+            (is_hidden, sink) = writing.await.map_err(|error| partly(error, visible))?;
+            (bytes, visible) = (0, if is_hidden { visible } else { rows });
         }
-        let committing = blocking(move || {
-            if !payloads.is_empty() {
-                sink.commit(payloads, Marker { epoch: 0, token: 0 })?;
-            }
-            if bytes < COMMIT_BYTES {
-                sink.publish()?;
-            }
-            // Closing a sink can block too.
-            Ok((bytes >= COMMIT_BYTES).then_some(sink))
-        });
-        let open = committing.await.map_err(|error| partly(error, written))?;
-        written += rows;
-        let Some(open) = open else { return Ok(written) };
-        sink = open;
+        (bytes, rows) = (bytes + payload.bytes, rows + count);
+        payloads.push(payload);
     }
+    // Closing a sink can block too.
+    let committing = blocking(move || {
+        if !payloads.is_empty() {
+            sink.commit(payloads, Marker { epoch: 0, token: 0 })?;
+        }
+        Ok(sink.publish()?)
+    });
+    committing.await.map_err(|error| partly(error, visible))?;
+    Ok(rows)
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use futures::future::OptionFuture;
-use futures::stream::{self, BoxStream};
+use futures::stream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use rillway_functions::Tz;
-use rillway_plan::{BoundedPlan, StreamOptions, StreamPlan};
+use rillway_plan::{StreamOptions, StreamPlan};
 use rillway_runtime::{
     Checkpoint, Destination, Failure, Job, Phase, Running, Status, client_schema,
 };
@@ -51,30 +51,17 @@ pub(crate) async fn bounded(session: &Session, query: Box<ast::Query>) -> Result
         ))
     });
     let (plan, left_out) = planned.await?;
+    let schema = plan.schema();
+    let batches = crate::bounded::run(&session.shared, plan, left_out.clone()).await?;
     let notice = stream::once(async move { left_out.notice() });
     let notice = notice.filter_map(async |notice| Some(Ok(Event::Notice(notice?))));
-    let events = run_bounded(&session.shared, &plan)
-        .await?
-        .map_ok(Event::Rows)
-        .chain(notice)
-        .boxed();
+    let events = batches.map_ok(Event::Rows).chain(notice).boxed();
     Ok(Response {
-        schema: plan.schema(),
+        schema,
         tag: None,
         streaming: false,
         events,
     })
-}
-
-pub(super) async fn run_bounded(
-    shared: &Shared,
-    plan: &BoundedPlan,
-) -> Result<BoxStream<'static, Result<arrow::array::RecordBatch>>> {
-    Ok(plan
-        .execute(shared.bounded.clone(), shared.workers)
-        .await?
-        .err_into()
-        .boxed())
 }
 
 pub(crate) fn stream(scope: &Scope, query: &ast::Query, emit: Emit) -> Result<Response> {

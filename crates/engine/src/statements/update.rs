@@ -2,17 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
-use futures::TryStreamExt;
+use futures::StreamExt;
 use rillway_operators::Rows;
 use rillway_plan::Matching;
 use rillway_runtime::Endpoint;
 use rillway_sql::{Statement, Update, ast, quote_name};
 
-use super::insert::{column_index, commit_inner, whole_table};
-use super::select::run_bounded;
-use crate::{Error, Response, Result, Session};
+use super::insert::{column_index, gather, whole_table};
+use crate::{Error, Response, Result, Session, blocking, bounded};
 
 pub(crate) async fn update(session: &Session, update: Update) -> Result<Response> {
     let rows = change(
@@ -95,23 +93,19 @@ async fn change(
     let plan = session
         .planning(move |scope| scope.plan(|p| p.bounded(&query, Some(&target))))
         .await?;
-    let found: Vec<_> = run_bounded(&session.shared, &plan)
-        .await?
-        .try_collect()
-        .await?;
-
-    let mut rows = Vec::new();
-    for batch in &found {
+    let found = bounded::run(&session.shared, plan, Default::default()).await?;
+    let changes = found.map(|batch| {
+        let batch = batch?;
         let columns: Vec<_> = (0..batch.num_columns()).collect();
-        for (version, make) in columns
+        let versions = columns
             .chunks(width)
-            .zip([Rows::retractions, Rows::inserts])
-        {
-            rows.push(make(batch.project(version)?));
-        }
-    }
-    commit_inner(relation, rows).await?;
-    Ok(found.iter().map(RecordBatch::num_rows).sum())
+            .zip([Rows::retractions, Rows::inserts]);
+        versions
+            .map(|(version, make)| Ok(make(batch.project(version)?)))
+            .collect()
+    });
+    let (write, count) = gather(&session.shared, &relation, changes.boxed()).await?;
+    blocking(move || Ok(relation.write(write).map(|()| count)?)).await
 }
 
 /// The user's expressions go in as trees, never as text.

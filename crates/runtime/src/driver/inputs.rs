@@ -1,13 +1,13 @@
 //! A query's sources, read together.
 
+use std::sync::Arc;
+
 use rillway_connectors::{Limit, Position, Source, SourceRequest, Waker};
 
 use crate::clock::Clocks;
 use crate::dataflow::{ScanChunk, Slice, Topology};
+use crate::memory::{Memory, StepRoom};
 use crate::{Job, Result};
-
-/// A step's input under load. Large enough to hide its barriers, small enough to stay in cache.
-const STEP_BYTES_PER_WORKER: usize = 8 << 20;
 
 struct Scan {
     source: Box<dyn Source>,
@@ -16,6 +16,11 @@ struct Scan {
 
 pub(super) struct Inputs {
     scans: Vec<Scan>,
+    memory: Arc<Memory>,
+    step_bytes: usize,
+    /// Held from a read to the end of its step.
+    room: Option<StepRoom>,
+    /// Each scan's part of the room.
     share: usize,
     /// Tables are being read to their ends before the streams that join them.
     preloading: bool,
@@ -27,6 +32,7 @@ pub(super) struct Inputs {
 
 impl Inputs {
     pub fn open(
+        memory: &Arc<Memory>,
         job: &Job,
         topology: &Topology,
         positions: &[Position],
@@ -39,6 +45,7 @@ impl Inputs {
                 projection: scan.projection.clone(),
                 position: position.clone(),
                 idle_timeout: input.policy.idle_timeout,
+                buffer_bytes: memory.source_buffer() / job.inputs.len(),
                 wake: wake.clone(),
             })?;
             if scan.preload {
@@ -50,7 +57,10 @@ impl Inputs {
             });
         }
         Ok(Self {
-            share: STEP_BYTES_PER_WORKER * job.workers / scans.len().max(1),
+            memory: memory.clone(),
+            step_bytes: memory.budget.step(job.workers),
+            room: None,
+            share: 0,
             preloading: scans.iter().any(|scan| scan.preload),
             scans,
             polled: Vec::new(),
@@ -59,6 +69,8 @@ impl Inputs {
     }
 
     pub fn read(&mut self, stop_at_mark: bool, clocks: &Clocks) -> Result<Slice> {
+        let mut room = self.memory.room_for_step(self.step_bytes, self.backlog);
+        self.share = room.bytes / self.scans.len().max(1);
         let pace = self.backlog.then_some(clocks);
         self.poll(stop_at_mark, pace)?;
         if self.polled.is_empty() && pace.is_some() {
@@ -67,10 +79,17 @@ impl Inputs {
         let chunks = std::mem::take(&mut self.polled);
         let bytes: usize = chunks.iter().map(|polled| polled.chunk.bytes()).sum();
         self.backlog = bytes >= self.share / 2;
+        room.shrink(bytes);
+        self.room = Some(room);
         Ok(Slice {
             chunks,
             ..self.nothing()
         })
+    }
+
+    /// The last slice has been worked on and dropped.
+    pub fn stepped(&mut self) {
+        self.room = None;
     }
 
     /// What a failed read had already polled, without polling again.
@@ -151,6 +170,10 @@ impl Inputs {
 
     pub fn is_resumable(&self) -> bool {
         self.scans.iter().all(|scan| scan.source.is_resumable())
+    }
+
+    pub fn is_mid_batch(&self) -> bool {
+        self.scans.iter().any(|scan| scan.source.is_mid_batch())
     }
 
     pub fn positions(&self) -> Vec<Position> {

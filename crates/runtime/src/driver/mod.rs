@@ -23,7 +23,7 @@ use crate::checkpoint::Checkpoint;
 use crate::clock::{Clocks, IDLE_TICK};
 use crate::commit::{Committer, Epoch};
 use crate::dataflow::{Blueprints, Dataflow, Save, Slice, Step, Topology, add_each};
-use crate::memory::CacheShare;
+use crate::memory::Share;
 use crate::relation::Relation;
 use crate::supervisor::{Command, Control};
 use crate::{Failure, Job, Result, Runtime, now_micros};
@@ -58,7 +58,9 @@ pub(crate) struct Driver<'a> {
     triage: Triage,
     schedule: Schedule,
     clocks: Arc<Mutex<Clocks>>,
-    cache: CacheShare,
+    cache: Share,
+    /// The last step emptied the caches.
+    evicted: bool,
     /// The last epoch, with the counters and clocks of the steps since.
     progress: Checkpoint,
     never_stepped: bool,
@@ -81,11 +83,17 @@ impl<'a> Driver<'a> {
         control: &'a mut Control,
     ) -> Result<Self> {
         checkpoint.check_fits(job)?;
-        let (outputs, target) = Outputs::open(runtime, job, &checkpoint)?;
+        let (outputs, target) = Outputs::open(runtime, job, &checkpoint, &control.wake)?;
         let status = control.status.clone();
         let committer = Committer::recover(runtime, &job.name, target, status, &mut checkpoint)?;
         let topology = Arc::new(Topology::new(job));
-        let inputs = Inputs::open(job, &topology, &checkpoint.positions, &control.wake)?;
+        let inputs = Inputs::open(
+            &runtime.memory,
+            job,
+            &topology,
+            &checkpoint.positions,
+            &control.wake,
+        )?;
         if let Some(relation) = outputs.relation() {
             relation.watch(&control.wake);
         }
@@ -117,6 +125,8 @@ impl<'a> Driver<'a> {
         Ok(Self {
             dataflow: Dataflow::start(blueprints, job.workers)?,
             commits: Commits::start(committer, control.wake.clone())?,
+            cache: runtime.memory.cache_share(job.cache, &control.wake),
+            evicted: true,
             job,
             control,
             inputs,
@@ -124,7 +134,6 @@ impl<'a> Driver<'a> {
             triage: Triage::default(),
             schedule: Schedule::new(job.trigger),
             clocks: Arc::new(Mutex::new(clocks)),
-            cache: runtime.cache.share(job.cache),
             // What came due while the query was stopped may be all of its state.
             closing: epoch > 0 && !checkpoint.tables.is_empty(),
             progress: checkpoint,
@@ -208,7 +217,7 @@ impl<'a> Driver<'a> {
         if slice.chunks.is_empty() && !self.uncommitted && !self.unemitted {
             return Ok(());
         }
-        let commit = self.job.is_durable() && self.inputs.is_resumable();
+        let commit = self.job.is_durable() && self.may_commit();
         self.step(
             slice,
             Turn {
@@ -218,6 +227,12 @@ impl<'a> Driver<'a> {
                 ..Turn::default()
             },
         )
+    }
+
+    /// A commit divides an atomic write only when nothing else would free memory.
+    fn may_commit(&self) -> bool {
+        let is_urgent = || self.outputs.needs_commit() || self.triage.is_overfull();
+        self.inputs.is_resumable() && (!self.inputs.is_mid_batch() || is_urgent())
     }
 
     fn is_held_back(&self) -> bool {
@@ -262,15 +277,17 @@ impl<'a> Driver<'a> {
             .due(self.inputs.backlog)
             .is_some_and(|due| due <= Instant::now());
 
-        let resumable = self.inputs.is_resumable();
-        let evict = has_work && resumable && self.cache.is_over();
+        let evict = (has_work || !self.evicted) && self.cache.is_over();
         let wants_commit = self.job.is_durable() && (at_mark || overfull || paced && due);
         let finish = at_mark && self.schedule.finishes();
-        let commit = evict || wants_commit && resumable && (has_work || finish || self.uncommitted);
-        let fresh = !self.inputs.backlog || self.emitted.elapsed() >= FOLD_INTERVAL;
-        let emit = commit || at_mark || self.outputs.is_eager() && (overfull || paced && fresh);
+        let commit = self.may_commit()
+            && (evict || wants_commit && (has_work || finish || self.uncommitted));
+        let fresh = !self.inputs.is_mid_batch()
+            && (!self.inputs.backlog || self.emitted.elapsed() >= FOLD_INTERVAL);
+        let emit =
+            commit || evict || at_mark || self.outputs.is_eager() && (overfull || paced && fresh);
         Turn {
-            step: has_work || commit || emit && self.unemitted,
+            step: has_work || commit || evict || emit && self.unemitted,
             emit,
             commit,
             evict,
@@ -291,7 +308,7 @@ impl<'a> Driver<'a> {
             now,
             emit: turn.emit,
         };
-        let save = turn.commit.then_some(Save {
+        let save = (turn.commit || turn.evict).then_some(Save {
             epoch,
             evict: turn.evict,
         });
@@ -305,6 +322,7 @@ impl<'a> Driver<'a> {
             progress.watermark = progress.closing_to;
         }
         drop(step);
+        self.inputs.stepped();
 
         self.triage
             .judge(self.job, report.rejections, &mut progress.counters)?;
@@ -313,6 +331,7 @@ impl<'a> Driver<'a> {
         progress.counters.rows_out += report.rows_out;
         progress.counters.rows_future += report.rows_future;
         self.cache.record(report.memory);
+        self.evicted = turn.evict;
         self.wake_at = report.wake_at;
         self.uncommitted = self.job.is_durable() && !turn.commit;
         self.unemitted = !turn.emit;
@@ -325,7 +344,7 @@ impl<'a> Driver<'a> {
         });
 
         self.outputs
-            .gather(report.payloads.into_iter().map(|(_, payload)| payload));
+            .gather(report.payloads.into_iter().map(|(_, payload)| payload))?;
         if turn.emit || !self.schedule.batches() {
             let rejected = self.outputs.deliver(epoch)?;
             self.triage
@@ -334,6 +353,8 @@ impl<'a> Driver<'a> {
         if turn.commit {
             self.progress.finished = turn.finish && !self.closing;
             self.commit(report.saving)?;
+        } else if self.outputs.is_overfull() && !self.may_commit() {
+            self.outputs.move_to_disk()?;
         }
         Ok(())
     }
@@ -367,7 +388,7 @@ impl<'a> Driver<'a> {
     fn next_deadline(&self) -> Option<Instant> {
         let now = Instant::now();
         let reading = self.schedule.may_read();
-        let commits = self.uncommitted && !self.schedule.batches() && self.inputs.is_resumable();
+        let commits = self.uncommitted && !self.schedule.batches() && self.may_commit();
         let follows_clock = self
             .job
             .inputs

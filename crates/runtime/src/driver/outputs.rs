@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
-use rillway_connectors::{Encoder, Marker, Payload, Rejected, Sink};
+use rillway_connectors::{Encoder, Marker, Payload, Rejected, Sink, Waker};
 use rillway_failpoint::reach;
 use rillway_plan::EmitMode;
 
 use crate::client::ClientSink;
 use crate::commit::Target;
+use crate::memory::Share;
 use crate::rejections::Rejections;
 use crate::relation::Relation;
 use crate::sinks::OpenSink;
-use crate::{Checkpoint, Destination, Endpoint, Job, Result, Runtime};
-
-/// Sources wait while this much is gathered and the commit before it has not ended.
-const MAX_UNSENT_BYTES: usize = 32 << 20;
+use crate::{Checkpoint, Destination, Endpoint, Failure, Job, Result, Runtime};
 
 pub(super) struct Outputs {
     pub encoder: Arc<dyn Encoder>,
@@ -24,11 +22,18 @@ pub(super) struct Outputs {
     relation: Option<Arc<Relation>>,
     overwrite: bool,
     unsent: Vec<Payload>,
-    unsent_bytes: usize,
+    /// Sources wait while this is over and the commit before has not ended.
+    share: Share,
+    max_complete_bytes: usize,
 }
 
 impl Outputs {
-    pub fn open(runtime: &Runtime, job: &Job, checkpoint: &Checkpoint) -> Result<(Self, Target)> {
+    pub fn open(
+        runtime: &Runtime,
+        job: &Job,
+        checkpoint: &Checkpoint,
+        wake: &Waker,
+    ) -> Result<(Self, Target)> {
         let overwrite = job.plan.mode == EmitMode::Complete;
         let (mut eager, mut relation) = (None::<Box<dyn Sink>>, None);
         let mut rejections = Rejections::default();
@@ -71,7 +76,8 @@ impl Outputs {
             relation,
             overwrite,
             unsent: Vec::new(),
-            unsent_bytes: 0,
+            share: runtime.memory.unsent_share(wake),
+            max_complete_bytes: runtime.memory.budget.complete_result(),
         };
         Ok((outputs, target))
     }
@@ -85,17 +91,38 @@ impl Outputs {
     }
 
     pub fn is_overfull(&self) -> bool {
-        self.unsent_bytes >= MAX_UNSENT_BYTES
+        self.share.is_over()
     }
 
-    pub fn gather(&mut self, payloads: impl ExactSizeIterator<Item = Payload>) {
+    /// Whether memory is short, and nothing but a commit would free it.
+    pub fn needs_commit(&self) -> bool {
+        self.is_overfull() && !self.overwrite && self.eager.is_none() && self.relation.is_none()
+    }
+
+    /// Frees memory while no commit can, where the sink allows.
+    pub fn move_to_disk(&mut self) -> Result<()> {
+        if let Some(relation) = self.relation.clone().filter(|_| !self.overwrite) {
+            self.unsent = relation.move_to_disk(self.take())?;
+        }
+        Ok(())
+    }
+
+    pub fn gather(&mut self, payloads: impl ExactSizeIterator<Item = Payload>) -> Result<()> {
         if self.overwrite && payloads.len() > 0 {
             self.take();
         }
-        for payload in payloads {
-            self.unsent_bytes += payload.bytes;
-            self.unsent.push(payload);
+        let mut bytes = self.share.used();
+        self.unsent
+            .extend(payloads.inspect(|payload| bytes += payload.bytes));
+        if self.overwrite && bytes > self.max_complete_bytes {
+            return Err(Failure::Fatal(format!(
+                "under EMIT COMPLETE the whole result is in memory, and it has outgrown the {} MiB \
+                 that --memory allows for it. Use EMIT UPDATE or a materialized view, or raise --memory.",
+                self.max_complete_bytes >> 20
+            )));
         }
+        self.share.record(bytes);
+        Ok(())
     }
 
     /// Gives an eager sink what has gathered, and returns the rows that it rejected.
@@ -103,7 +130,8 @@ impl Outputs {
         if let Some(sink) = &mut self.eager
             && !self.unsent.is_empty()
         {
-            self.unsent_bytes = 0;
+            // A sink that is slow must not make other queries commit early.
+            self.share.record(0);
             reach("deliver.before")?;
             sink.commit(std::mem::take(&mut self.unsent), Marker { epoch, token: 0 })?;
             reach("deliver.after")?;
@@ -112,7 +140,7 @@ impl Outputs {
     }
 
     pub fn take(&mut self) -> Vec<Payload> {
-        self.unsent_bytes = 0;
+        self.share.record(0);
         std::mem::take(&mut self.unsent)
     }
 }

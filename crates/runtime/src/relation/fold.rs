@@ -2,9 +2,8 @@
 //!
 //! A keyed snapshot maps a key's bytes to its row's. A multiset maps a row's bytes to its count.
 
-use arrow::array::RecordBatch;
 use hashbrown::HashMap;
-use rillway_keyed::{Backing, Delta, EncodedRows, NEVER, RowCodec};
+use rillway_keyed::{Backing, Delta, EncodedRows, NEVER};
 use rillway_operators::{BATCH_ROWS, Rows};
 use rillway_state::Table;
 
@@ -43,14 +42,14 @@ pub(super) fn apply(
     rows: &[Rows],
     replaces: bool,
 ) -> Result<(Vec<Rows>, Delta)> {
-    let encode = |rows: &Rows| relation.codec.encode_rows(rows.batch.columns(), rows.len());
+    let encode = |rows: &Rows| relation.layout.rows(&rows.batch);
     let encoded: Vec<_> = rows.iter().map(encode).collect();
     let mut replaced = Vec::new();
     if replaces {
         table.scan(&mut |key, value| replaced.push((key.to_vec(), value.to_vec())))?;
     }
     match &relation.shape {
-        Shape::Keyed(key) => upsert(relation, table, key, rows, &encoded, &replaced),
+        Shape::Keyed(_) => upsert(relation, table, rows, &encoded, &replaced),
         _ => count(relation, table, net_counts(rows, &encoded), &replaced),
     }
 }
@@ -104,20 +103,11 @@ fn count<'a>(
 fn upsert(
     relation: &Relation,
     table: &Table,
-    key: &[usize],
     rows: &[Rows],
     encoded: &[EncodedRows],
     replaced: &[(Vec<u8>, Vec<u8>)],
 ) -> Result<(Vec<Rows>, Delta)> {
-    let types: Vec<_> = key
-        .iter()
-        .map(|&k| relation.schema.field(k).data_type().clone())
-        .collect();
-    let key_codec = RowCodec::for_keys(&types);
-    let keys = rows
-        .iter()
-        .map(|rows| Ok(key_codec.encode(rows.batch.project(key)?.columns())));
-    let keys = keys.collect::<Result<Vec<_>>>()?;
+    let keys: Vec<_> = (rows.iter().map(|rows| relation.layout.keys(&rows.batch))).collect();
     let pairs = || {
         keys.iter()
             .zip(encoded)
@@ -143,27 +133,29 @@ fn upsert(
         pairs().for_each(|(key, row)| *latest.entry(key) = Some(row));
     }
 
-    let mut stored = vec![None; latest.keys.len()];
+    let (mut stored, mut spans) = (Vec::new(), vec![None; latest.keys.len()]);
     table.get(&latest.keys, &mut |index, row| {
-        stored[index] = Some(row.to_vec())
+        spans[index] = Some(stored.len()..stored.len() + row.len());
+        stored.extend_from_slice(row);
     })?;
     let (mut delta, mut gone, mut added) = (Delta::default(), Vec::new(), Vec::new());
-    for ((key, new), old) in latest.keys.into_iter().zip(latest.values).zip(&stored) {
-        if old.as_deref() == new {
+    for ((key, new), span) in latest.keys.into_iter().zip(latest.values).zip(spans) {
+        let old = span.map(|span| &stored[span]);
+        if old == new {
             continue;
         }
         match new {
             Some(row) => delta.put(key, NEVER, |value| value.extend(row)),
             None => delta.delete(key),
         }
-        gone.extend(old.as_deref());
+        gone.extend(old);
         added.extend(new);
     }
     Ok((changes(relation, &gone, &added)?, delta))
 }
 
 fn changes(relation: &Relation, gone: &[&[u8]], added: &[&[u8]]) -> Result<Vec<Rows>> {
-    let batch = |rows: &[&[u8]]| relation.decode_rows(rows.iter().copied());
+    let batch = |rows: &[&[u8]]| relation.layout.decode(rows.iter().copied());
     let gone = gone
         .chunks(BATCH_ROWS)
         .map(|rows| batch(rows).map(Rows::retractions));
@@ -173,16 +165,4 @@ fn changes(relation: &Relation, gone: &[&[u8]], added: &[&[u8]]) -> Result<Vec<R
             .map(|rows| batch(rows).map(Rows::inserts)),
     )
     .collect()
-}
-
-impl Relation {
-    pub(super) fn decode_rows<'a>(
-        &self,
-        rows: impl Iterator<Item = &'a [u8]>,
-    ) -> Result<RecordBatch> {
-        Ok(RecordBatch::try_new(
-            self.schema(),
-            self.codec.decode(rows)?,
-        )?)
-    }
 }

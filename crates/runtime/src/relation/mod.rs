@@ -3,7 +3,9 @@
 
 mod cursor;
 mod fold;
+mod layout;
 pub(crate) mod part;
+mod present;
 mod source;
 mod write;
 
@@ -11,11 +13,12 @@ use std::sync::{Arc, Weak};
 
 use arrow::datatypes::{FieldRef, SchemaRef};
 pub use cursor::{Cursor, Part, Portion};
+use layout::Layout;
 use parking_lot::Mutex;
+pub use present::Lookup;
 use rillway_connectors::{Position, Waker};
-use rillway_keyed::RowCodec;
 use rillway_operators::NO_WATERMARK;
-use rillway_state::{Log, Store, Table, Transaction};
+use rillway_state::{Log, Store, Table, TableSnapshot, Transaction};
 use serde::{Deserialize, Serialize};
 pub use write::{Staged, Write};
 
@@ -30,8 +33,22 @@ pub enum Shape {
     Outbox,
     /// One row for each value of these columns.
     Keyed(Vec<usize>),
-    /// Rows come and go by their diffs.
-    Multiset,
+    /// Rows come and go by their diffs. They are stored in the order of the `leading` columns.
+    Multiset { leading: Vec<usize> },
+}
+
+impl Shape {
+    /// For a view, with its key if one is known. People look up an id more often than a time.
+    pub fn of_view(schema: &SchemaRef, key: Option<Vec<usize>>) -> Self {
+        let mut leading = key.unwrap_or_else(|| (0..schema.fields().len()).collect());
+        leading.sort_by_key(|&column| {
+            let data_type = schema.field(column).data_type();
+            let is_inexact = data_type.is_nested() || data_type.is_floating();
+            (is_inexact, data_type.is_temporal(), column)
+        });
+        leading.dedup();
+        Self::Multiset { leading }
+    }
 }
 
 /// Invariant: the log holds exactly the batches in `(trimmed, last]`.
@@ -51,7 +68,7 @@ pub struct Relation {
     name: String,
     schema: SchemaRef,
     shape: Shape,
-    codec: RowCodec,
+    layout: Layout,
     log: Log,
     /// Held from staging a write until it is published. The first write opens the snapshot's table.
     writer: Arc<Mutex<Option<Table>>>,
@@ -60,9 +77,17 @@ pub struct Relation {
 
 struct Published {
     head: Head,
+    /// The rows as of `head`, while the store may already have those of the next batch.
+    before_write: Option<TableSnapshot>,
     /// Why it can no longer be read or written.
     closed: Option<String>,
     wakers: Vec<Weak<dyn Fn() + Send + Sync>>,
+}
+
+impl Published {
+    fn open_head(&self) -> Result<Head> {
+        (self.closed.clone()).map_or(Ok(self.head), |closed| Err(Failure::Fatal(closed)))
+    }
 }
 
 impl Relation {
@@ -82,8 +107,11 @@ impl Relation {
         id: u64,
         name: &str,
         schema: SchemaRef,
-        shape: Shape,
+        mut shape: Shape,
     ) -> Result<Self> {
+        if let Shape::Multiset { leading } = &mut shape {
+            *leading = read(store, &leading_key(id))?.unwrap_or_default();
+        }
         Self::new(store, id, name, schema, shape, load_head(store, id)?)
     }
 
@@ -99,13 +127,14 @@ impl Relation {
             store: store.clone(),
             id,
             name: name.to_owned(),
-            codec: codec(&schema),
+            layout: Layout::new(&schema, &shape),
             schema,
             shape,
             log: store.log(id)?,
             writer: Arc::default(),
             published: Arc::new(Mutex::new(Published {
                 head,
+                before_write: None,
                 closed: None,
                 wakers: Vec::new(),
             })),
@@ -123,12 +152,16 @@ impl Relation {
             ..*head
         };
         transaction.put(head_key(self.id), postcard::to_stdvec(head)?);
+        if let Shape::Multiset { leading } = &self.shape {
+            transaction.put(leading_key(self.id), postcard::to_stdvec(leading)?);
+        }
         Ok(())
     }
 
     /// Removes a relation, and returns its last batch number.
     pub fn discard(store: &Store, transaction: &mut Transaction, id: u64) -> Result<u64> {
         transaction.delete(head_key(id));
+        transaction.delete(leading_key(id));
         transaction.drop_log(id);
         transaction.drop_table(id);
         Ok(load_head(store, id)?.last)
@@ -151,9 +184,13 @@ impl Relation {
         } else {
             schema.fields().iter().all(fits)
         };
-        (readable && *shape == self.shape).then(|| Self {
+        let same_shape = match (shape, &self.shape) {
+            (Shape::Multiset { .. }, Shape::Multiset { .. }) => true,
+            (new, old) => new == old,
+        };
+        (readable && same_shape).then(|| Self {
             schema: schema.clone(),
-            codec: codec(schema),
+            layout: Layout::new(schema, &self.shape),
             ..self.clone()
         })
     }
@@ -175,7 +212,7 @@ impl Relation {
     }
 
     pub fn is_changing(&self) -> bool {
-        matches!(self.shape, Shape::Keyed(_) | Shape::Multiset)
+        matches!(self.shape, Shape::Keyed(_) | Shape::Multiset { .. })
     }
 
     pub fn head(&self) -> Head {
@@ -210,8 +247,9 @@ impl Relation {
         batch.map_or_else(Vec::new, |batch| batch.to_be_bytes().to_vec())
     }
 
+    /// A reader at this position needs only the batches after the one returned.
     pub fn batch_at(position: &[u8]) -> Option<u64> {
-        position.try_into().ok().map(u64::from_be_bytes)
+        position.first_chunk().copied().map(u64::from_be_bytes)
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -219,11 +257,15 @@ impl Relation {
     }
 
     fn open_head(&self) -> Result<Head> {
+        self.published.lock().open_head()
+    }
+
+    /// Waits for no write.
+    fn snapshot(&self) -> Result<(TableSnapshot, Head)> {
         let published = self.published.lock();
-        published
-            .closed
-            .clone()
-            .map_or(Ok(published.head), |closed| Err(Failure::Fatal(closed)))
+        let held = published.before_write.clone();
+        let snapshot = held.unwrap_or_else(|| self.store.snapshot(self.id));
+        Ok((snapshot, published.open_head()?))
     }
 
     fn update(&self, change: impl FnOnce(&mut Published)) {
@@ -237,14 +279,8 @@ impl Relation {
 
 const MAX_UNACKNOWLEDGED_BYTES: u64 = 256 << 20;
 
-fn codec(schema: &SchemaRef) -> RowCodec {
-    RowCodec::new(
-        &schema
-            .fields()
-            .iter()
-            .map(|field| field.data_type().clone())
-            .collect::<Vec<_>>(),
-    )
+fn leading_key(id: u64) -> String {
+    format!("leading/{id}")
 }
 
 fn head_key(id: u64) -> String {

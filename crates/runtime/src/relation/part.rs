@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, Int8Array, RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::compute::{cast, concat_batches};
+use arrow::array::{AsArray, Int8Array, RecordBatch, new_null_array};
+use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bytes::Bytes;
 use rillway_formats::ipc;
-use rillway_operators::Rows;
+use rillway_operators::{Rows, make_batch};
 use serde::{Deserialize, Serialize};
 
 use crate::{Failure, Result};
@@ -58,9 +58,11 @@ pub fn with_field(schema: &Schema, name: &str, data_type: DataType) -> SchemaRef
 }
 
 /// Rows stored under an earlier definition, as `schema` has them. New columns are NULL.
-pub(super) fn adapt(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+pub(super) fn decode_as(bytes: &[u8], schema: &SchemaRef) -> Result<Rows> {
+    let rows = decode(bytes)?;
+    let batch = &rows.batch;
     if batch.schema_ref() == schema {
-        return Ok(batch);
+        return Ok(rows);
     }
     let stored = batch.schema_ref().fields();
     let columns = schema.fields().iter().map(|field| {
@@ -68,17 +70,12 @@ pub(super) fn adapt(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatc
             .iter()
             .position(|stored| stored.name().eq_ignore_ascii_case(field.name()))
         {
-            Some(index) => cast(batch.column(index), field.data_type()),
-            None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+            Some(index) => batch.column(index).clone(),
+            None => new_null_array(field.data_type(), batch.num_rows()),
         }
     });
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    let columns = columns.collect::<Result<_, _>>()?;
-    Ok(RecordBatch::try_new_with_options(
-        schema.clone(),
-        columns,
-        &options,
-    )?)
+    let batch = make_batch(schema, columns.collect(), batch.num_rows())?;
+    Ok(Rows { batch, ..rows })
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,7 +85,7 @@ struct Header {
     part_lengths: Vec<usize>,
 }
 
-/// One committed batch.
+/// One committed batch, or a section of a large one.
 pub(super) struct Entry {
     pub watermark: i64,
     /// The rows before it are gone.

@@ -13,21 +13,22 @@ use super::{Cursor, Part, Relation};
 use crate::Failure;
 
 const LOG: PartitionId = 0;
-/// Gives no rows, and so holds the watermark while a snapshot is read.
-const SNAPSHOT: PartitionId = 1;
+/// Gives no rows, and so holds the watermark within a snapshot or a batch.
+const PARTWAY: PartitionId = 1;
 
 impl Relation {
-    pub(crate) fn source(self: &Arc<Self>, request: SourceRequest) -> Box<dyn Source> {
+    pub(crate) fn source(self: &Arc<Self>, request: SourceRequest) -> Result<Box<dyn Source>> {
         self.watch(&request.wake);
-        Box::new(RelationSource {
-            cursor: Cursor::new(self.clone(), Self::batch_at(&request.position)),
+        Ok(Box::new(RelationSource {
+            cursor: Cursor::resume(self.clone(), &request.position).map_err(fatal)?,
             name: format!("table \"{}\"", self.name).into(),
             relation: self.clone(),
             projection: request.projection.into(),
             mark: 0,
             watermark: NO_WATERMARK,
+            whole_batch_bytes: request.buffer_bytes,
             _wake: request.wake,
-        })
+        }))
     }
 }
 
@@ -39,11 +40,13 @@ struct RelationSource {
     mark: u64,
     /// The last one that was handed out.
     watermark: i64,
+    /// A batch up to this size goes into one step, whatever the step's limit.
+    whole_batch_bytes: usize,
     _wake: Waker,
 }
 
 impl RelationSource {
-    fn chunk(&self, batch: u64, index: usize, part: Option<Part>) -> Arc<dyn Chunk> {
+    fn chunk(&self, batch: u64, index: (u32, usize), part: Option<Part>) -> Arc<dyn Chunk> {
         Arc::new(RelationChunk {
             relation: self.relation.clone(),
             projection: self.projection.clone(),
@@ -57,7 +60,7 @@ impl RelationSource {
 
 impl Source for RelationSource {
     fn poll(&mut self, limit: &Limit) -> Result<Vec<Arc<dyn Chunk>>> {
-        if limit.paused.contains(&LOG) {
+        if limit.paused.contains(&LOG) && !self.cursor.is_mid_batch() {
             return Ok(Vec::new());
         }
         let head = self.relation.head();
@@ -67,21 +70,31 @@ impl Source for RelationSource {
             u64::MAX
         };
         let before = self.watermark;
-        let mut parts = Vec::new();
-        for portion in self.cursor.read(limit.bytes, through).map_err(fatal)? {
-            self.watermark = self.watermark.max(portion.watermark);
-            parts.extend(
-                (0..)
-                    .zip(portion.parts)
-                    .map(|(index, part)| (portion.batch, index, part)),
-            );
+        let (mut parts, mut bytes) = (Vec::new(), 0);
+        loop {
+            let portions = self.cursor.read(limit.bytes, through).map_err(fatal)?;
+            if portions.is_empty() {
+                break;
+            }
+            for portion in portions {
+                self.watermark = self.watermark.max(portion.watermark);
+                for (index, part) in portion.parts.into_iter().enumerate() {
+                    bytes += part.bytes();
+                    parts.push((portion.batch, (portion.section, index), part));
+                }
+            }
+            let fills = self.cursor.is_mid_batch() && bytes < self.whole_batch_bytes;
+            // A poll that gives nothing is taken for the end.
+            if !fills && !parts.is_empty() {
+                break;
+            }
         }
         // A watermark can move without a batch.
-        if self.cursor.after() == Some(head.last) {
+        if self.cursor.whole_through() == Some(head.last) {
             self.watermark = self.watermark.max(head.watermark);
         }
         if parts.is_empty() && self.watermark > before {
-            return Ok(vec![self.chunk(head.last, 0, None)]);
+            return Ok(vec![self.chunk(head.last, (0, 0), None)]);
         }
         Ok(parts
             .into_iter()
@@ -90,14 +103,14 @@ impl Source for RelationSource {
     }
 
     fn partitions(&self) -> Vec<Partition> {
-        let at_end = self.cursor.after() >= Some(self.relation.head().last);
+        let at_end = self.cursor.whole_through() >= Some(self.relation.head().last);
         let state = if at_end {
             PartitionState::Idle
         } else {
             PartitionState::Active
         };
-        let snapshot = self.cursor.is_in_snapshot().then_some(SNAPSHOT);
-        let ids = [LOG].into_iter().chain(snapshot);
+        let partway = self.cursor.is_partway().then_some(PARTWAY);
+        let ids = [LOG].into_iter().chain(partway);
         ids.map(|id| Partition {
             id,
             name: self.name.clone(),
@@ -112,19 +125,23 @@ impl Source for RelationSource {
     }
 
     fn reached_mark(&self) -> bool {
-        self.cursor.after() >= Some(self.mark)
+        self.cursor.whole_through() >= Some(self.mark)
     }
 
     fn position(&self) -> Position {
-        Relation::position_after(self.cursor.after())
+        self.cursor.position()
     }
 
     fn is_resumable(&self) -> bool {
-        !self.cursor.is_in_snapshot()
+        self.cursor.has_position()
+    }
+
+    fn is_mid_batch(&self) -> bool {
+        self.cursor.is_mid_batch()
     }
 
     fn lag(&self) -> Option<u64> {
-        (self.cursor.after() >= Some(self.relation.head().last)).then_some(0)
+        (self.cursor.whole_through() >= Some(self.relation.head().last)).then_some(0)
     }
 }
 
@@ -133,7 +150,8 @@ struct RelationChunk {
     projection: Arc<[usize]>,
     watermark: i64,
     batch: u64,
-    index: usize,
+    /// The section of the batch, and the part of that.
+    index: (u32, usize),
     part: Option<Part>,
 }
 
@@ -151,10 +169,24 @@ impl RelationChunk {
         let (table, batch) = (&self.relation.name, self.batch);
         match (&self.part, self.index) {
             // A snapshot's rows have no place that lasts.
-            (Some(Part::Snapshot { .. }), _) => format!("table \"{table}\", row {json}"),
-            (_, 0) => format!("table \"{table}\", batch {batch}, row {}", row + 1),
-            (_, part) => format!(
+            (
+                Some(
+                    Part::Snapshot { .. }
+                    | Part::Logged {
+                        last_key: Some(_), ..
+                    },
+                ),
+                _,
+            ) => format!("table \"{table}\", row {json}"),
+            (_, (0, 0)) => format!("table \"{table}\", batch {batch}, row {}", row + 1),
+            (_, (0, part)) => format!(
                 "table \"{table}\", batch {batch}, part {}, row {}",
+                part + 1,
+                row + 1
+            ),
+            (_, (section, part)) => format!(
+                "table \"{table}\", batch {batch}, part {}.{}, row {}",
+                section + 1,
                 part + 1,
                 row + 1
             ),

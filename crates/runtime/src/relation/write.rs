@@ -1,20 +1,27 @@
 //! Adding a batch to a relation, within someone's transaction.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{Array, BooleanArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use parking_lot::MutexGuard;
 use rillway_connectors::{ConnectorError, Encoded, Encoder, Payload};
 use rillway_keyed::Backing;
-use rillway_operators::{NO_WATERMARK, Rows};
-use rillway_state::{Table, Transaction};
+use rillway_operators::{NO_WATERMARK, Rows, make_batch};
+use rillway_state::{Overflow, Table, Transaction};
 
-use super::part::Entry;
-use super::{Head, Relation, Shape, fold, head_key};
+use super::part::{self, Entry};
+use super::{Head, Published, Relation, Shape, fold, head_key};
 use crate::Result;
 
+/// The size of the sections in which a large batch is written, folded and read.
+const SECTION_BYTES: usize = 1 << 20;
+const TRIM_PATIENCE: Duration = Duration::from_millis(200);
+
 pub struct Write {
+    /// Rows that come before `rows`, as encoded entries.
+    pub(crate) earlier: Option<Overflow>,
     pub rows: Vec<Rows>,
     /// These are all the rows from now on.
     pub replaces: bool,
@@ -24,20 +31,27 @@ pub struct Write {
 impl Write {
     pub fn rows(rows: Vec<Rows>) -> Self {
         Self {
+            earlier: None,
             rows,
             replaces: false,
             watermark: NO_WATERMARK,
         }
     }
 
-    /// Takes what a relation's encoder gave.
+    fn has_rows(&self) -> bool {
+        self.earlier.is_some() || self.rows.iter().any(|rows| !rows.is_empty())
+    }
+
+    /// Takes what a relation's encoder gave, after what [`Relation::move_to_disk`] gave.
     pub fn payloads(payloads: Vec<Payload>) -> Self {
-        Self::rows(
-            payloads
-                .into_iter()
-                .filter_map(|p| Some(*p.data.downcast().ok()?))
-                .collect(),
-        )
+        let mut write = Self::rows(Vec::new());
+        for payload in payloads {
+            match payload.data.downcast() {
+                Ok(rows) => write.rows.push(*rows),
+                Err(other) => write.earlier = other.downcast().ok().map(|overflow| *overflow),
+            }
+        }
+        write
     }
 }
 
@@ -52,7 +66,9 @@ impl Staged<'_> {
     /// Shows the write to readers, once its transaction has committed.
     pub fn publish(mut self) {
         if let Some(head) = self.head.take() {
-            self.relation.update(|published| published.head = head);
+            let update =
+                |published: &mut Published| (published.head, published.before_write) = (head, None);
+            self.relation.update(update);
         }
     }
 }
@@ -62,12 +78,13 @@ impl Drop for Staged<'_> {
         // Opening the snapshot's table again discards a write that did not commit.
         if self.head.is_some() {
             *self.table = None;
+            self.relation.published.lock().before_write = None;
         }
     }
 }
 
 impl Relation {
-    pub fn stage(&self, transaction: &mut Transaction, write: Write) -> Result<Staged<'_>> {
+    pub fn stage(&self, transaction: &mut Transaction, mut write: Write) -> Result<Staged<'_>> {
         let table = self.writer.lock();
         let before = self.open_head()?;
         let mut head = Head {
@@ -84,33 +101,82 @@ impl Relation {
         if self.is_changing() && staged.table.is_none() {
             *staged.table = Some(self.store.table(self.id, head.last)?);
         }
-        let mut rows = write.rows;
         if let Some(table) = &*staged.table {
-            let (changes, delta) = fold::apply(self, table, &rows, write.replaces)?;
-            rows = changes;
-            if !rows.is_empty() {
-                table.write(number, delta)?;
+            self.published.lock().before_write = Some(table.snapshot());
+            write = self.fold(table, number, write)?;
+            if write.has_rows() {
                 transaction.seal(table, number);
                 transaction.settle(table, number);
             }
         }
         let replaces = write.replaces && self.shape == Shape::Log;
         let is_empty_result = write.replaces && self.shape == Shape::Outbox;
-        if replaces || is_empty_result || rows.iter().any(|rows| !rows.is_empty()) {
+        if replaces || is_empty_result || write.has_rows() {
             if replaces {
                 transaction.trim(&self.log, head.last);
                 head.trimmed = head.last;
             }
-            transaction.append(
-                &self.log,
-                number,
-                Entry::encode(&rows, head.watermark, replaces)?,
-            );
+            let last = Entry::encode(&write.rows, head.watermark, replaces)?;
+            transaction.append_sections(&self.log, number, write.earlier, last);
             head.last = number;
         }
         transaction.put(head_key(self.id), postcard::to_stdvec(&head)?);
         staged.head = Some(head);
         Ok(staged)
+    }
+
+    /// Applies `write` to the snapshot, a section at a time, and returns what it changed.
+    fn fold(&self, table: &Table, number: u64, mut write: Write) -> Result<Write> {
+        let apply = |rows: &[Rows]| -> Result<_> {
+            let (changes, delta) = fold::apply(self, table, rows, write.replaces)?;
+            table.write(number, delta)?;
+            Ok(changes)
+        };
+        let earlier = write.earlier.take();
+        for section in earlier.iter().flat_map(Overflow::iter) {
+            let parts = Entry::decode(&section?.into())?.parts;
+            let rows = parts
+                .iter()
+                .map(|bytes| part::decode_as(bytes, &self.schema));
+            let changes = apply(&rows.collect::<Result<Vec<_>>>()?)?;
+            self.add_section(&mut write.earlier, &changes)?;
+        }
+        write.rows = apply(&write.rows)?;
+        Ok(write)
+    }
+
+    fn add_section(&self, overflow: &mut Option<Overflow>, rows: &[Rows]) -> Result<()> {
+        if rows.iter().all(Rows::is_empty) {
+            return Ok(());
+        }
+        let overflow = match overflow {
+            Some(overflow) => overflow,
+            none => none.insert(self.store.overflow()?),
+        };
+        Ok(overflow.push(&Entry::encode(rows, NO_WATERMARK, false)?)?)
+    }
+
+    /// Frees the memory of `payloads`, which cannot be committed yet. The result stands for them,
+    /// and more can be added to it. A retraction must come with the row that replaces it.
+    pub fn move_to_disk(&self, payloads: Vec<Payload>) -> Result<Vec<Payload>> {
+        let Write {
+            mut earlier, rows, ..
+        } = Write::payloads(payloads);
+        let divisible = rows.iter().all(|rows| rows.diffs.is_none());
+        let (mut start, mut bytes) = (0, 0);
+        for (end, batch) in (1..).zip(&rows) {
+            bytes += crate::batch_bytes(&batch.batch);
+            if divisible && bytes >= SECTION_BYTES {
+                self.add_section(&mut earlier, &rows[start..end])?;
+                (start, bytes) = (end, 0);
+            }
+        }
+        self.add_section(&mut earlier, &rows[start..])?;
+        let payload = |overflow| Payload {
+            data: Box::new(overflow),
+            bytes: 0,
+        };
+        Ok(earlier.map(payload).into_iter().collect())
     }
 
     /// Commits one batch by itself.
@@ -122,11 +188,14 @@ impl Relation {
         Ok(())
     }
 
-    /// Frees the batches up to this one.
+    /// Frees the batches up to this one. Only an outbox waits for a long write to end.
     pub fn trim(&self, through: u64) -> Result<()> {
-        let _writer = self.writer.lock();
+        let writer = match self.shape {
+            Shape::Outbox => Some(self.writer.lock()),
+            _ => self.writer.try_lock_for(TRIM_PATIENCE),
+        };
         let head = self.open_head()?;
-        if through <= head.trimmed {
+        if writer.is_none() || through <= head.trimmed {
             return Ok(());
         }
         let head = Head {
@@ -184,7 +253,8 @@ impl Encoder for NullCheck {
             });
             rows = rows.filter(&BooleanArray::from_iter(keep)).map_err(fatal)?;
         }
-        rows.batch = crate::relabel(&rows.batch, &self.schema).map_err(fatal)?;
+        rows.batch =
+            make_batch(&self.schema, rows.batch.columns().to_vec(), rows.len()).map_err(fatal)?;
         let bytes = crate::batch_bytes(&rows.batch);
         Ok(Encoded {
             payload: Payload {
