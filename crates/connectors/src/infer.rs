@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::records::CHUNK_BYTES;
 use crate::{
-    ColumnSpec, Connector, ConnectorError, Limit, Options, Result, SourceRequest, TableSpec,
+    ColumnSpec, Connector, ConnectorError, Limit, Options, Result, SourceRequest, TableSpec, files,
 };
 
 const SAMPLE_RECORDS: usize = 1000;
@@ -18,6 +18,9 @@ const SAMPLE_TIME: Duration = Duration::from_secs(10);
 /// Reads the table's oldest records. `None` if the table needs no sample. The caller stores the
 /// columns and declares them from then on, so that they stay fixed.
 pub fn infer_columns(spec: &TableSpec) -> Result<Option<Vec<FieldRef>>> {
+    if let Some(columns) = files::infer_columns(spec)? {
+        return Ok(Some(columns));
+    }
     let option = |name| {
         spec.options
             .iter()
@@ -36,7 +39,7 @@ pub fn infer_columns(spec: &TableSpec) -> Result<Option<Vec<FieldRef>>> {
         metadata: None,
     });
     sampled.options.retain(|(key, _)| {
-        !["starting", "key"]
+        !["starting", "key", "partitionby"]
             .iter()
             .any(|start| key.to_lowercase().starts_with(start))
     });
@@ -52,7 +55,7 @@ pub fn infer_columns(spec: &TableSpec) -> Result<Option<Vec<FieldRef>>> {
     if schema.fields().is_empty() {
         return Err(refuse("it holds no JSON object yet"));
     }
-    Ok(Some(usable_fields(schema.fields()).to_vec()))
+    files::with_folder_columns(spec, usable_fields(schema.fields()).to_vec()).map(Some)
 }
 
 fn sample(table: &dyn Connector) -> Result<Vec<Value>> {

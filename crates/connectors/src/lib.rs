@@ -5,6 +5,7 @@ mod console;
 mod error;
 mod files;
 mod infer;
+mod io;
 mod kafka;
 mod open;
 mod options;

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
+use std::time::Duration;
 
 use crate::{ConnectorError, Result};
 
@@ -32,6 +33,13 @@ impl Options {
     /// Whether two spellings name one option.
     pub fn same_name(a: &str, b: &str) -> bool {
         folded(a) == folded(b)
+    }
+
+    /// An option's value, left for someone else to take.
+    pub fn peek(&self, name: &str) -> Option<&str> {
+        let mut pairs = self.pairs.iter();
+        let (_, value) = pairs.find(|(key, _)| Self::same_name(key, name))?;
+        Some(value)
     }
 
     pub fn take(&mut self, name: &str) -> Option<String> {
@@ -83,6 +91,13 @@ impl Options {
                 .parse()
                 .ok()
                 .filter(|number| *number > T::default())
+        })
+    }
+
+    pub fn take_duration(&mut self, name: &str) -> Result<Option<Duration>> {
+        self.take_with(name, "a length of time, such as '10 minutes'", |text| {
+            let micros = rillway_sql::parse_duration(text).ok()?;
+            Some(Duration::from_micros(micros.try_into().ok()?))
         })
     }
 

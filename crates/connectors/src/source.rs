@@ -104,6 +104,11 @@ pub trait Chunk: Send + Sync {
 
     fn decode(&self) -> Result<Decoded>;
 
+    /// Whether its malformed records follow `on_error`. Otherwise they are always set aside.
+    fn malformed_stops(&self) -> bool {
+        true
+    }
+
     /// The records behind rows of the decoded batch, for reporting. `rows` ascend.
     fn originals(&self, rows: &[u32]) -> Result<Vec<Original>>;
 

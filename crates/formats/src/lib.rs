@@ -3,6 +3,7 @@
 mod columns;
 pub mod csv;
 mod format;
+mod framing;
 pub mod ipc;
 pub mod json;
 mod lines;
@@ -10,6 +11,7 @@ mod malformed;
 mod time;
 
 pub use format::{Format, RecordDecoder, RecordEncoder};
+pub use framing::{Cut, Framing};
 pub use lines::lines;
 pub use malformed::Malformed;
 pub use time::EpochUnit;

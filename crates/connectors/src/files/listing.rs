@@ -1,17 +1,19 @@
 //! Finds a table's files.
 
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use glob::Pattern;
-use walkdir::{DirEntry, WalkDir};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::store::{Blob, Listing, Store};
 use crate::ticker::micros_since_epoch;
 use crate::{Options, PathPolicy, Result};
+
+/// The most patterns that the braces in one part of a path may stand for.
+const MAX_ALTERNATIVES: usize = 1000;
 
 /// How long ago a file changed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,12 +24,8 @@ pub enum Age {
 }
 
 impl Age {
-    fn of(modified: SystemTime, now: SystemTime) -> Self {
-        match now
-            .duration_since(modified)
-            .unwrap_or_else(|ahead| ahead.duration())
-            .as_secs()
-        {
+    fn of(modified: i64, now: i64) -> Self {
+        match now.abs_diff(modified) / 1_000_000 {
             0 => Self::Fresh,
             1..60 => Self::OverASecond,
             _ => Self::OverAMinute,
@@ -44,112 +42,155 @@ pub struct Listed {
     pub size: u64,
     pub modified: i64,
     pub age: Age,
+    pub version: Option<String>,
+}
+
+/// One part of a path with patterns.
+enum Part {
+    /// `**`
+    AnyFolders,
+    OneOf(Vec<Pattern>),
 }
 
 pub struct Folder {
-    root: PathBuf,
-    patterns: Vec<Pattern>,
+    pub store: Store,
+    /// The path up to its first pattern.
+    pub root: PathBuf,
+    parts: Vec<Part>,
+    filter: Option<Vec<Pattern>>,
     recursive: bool,
-    policy: PathPolicy,
 }
 
 impl Folder {
-    pub fn take(options: &mut Options, policy: PathPolicy) -> Result<Self> {
-        let path = options.require("path")?;
-        let mut root = PathBuf::from(path.strip_prefix("file://").unwrap_or(&path));
-        let mut patterns = Vec::new();
-        let last = root
-            .file_name()
-            .map(|name| name.to_string_lossy().into_owned());
-        if let Some(pattern) = last.filter(|name| name.contains(['*', '?'])) {
-            patterns.push(
-                Pattern::new(&pattern)
-                    .map_err(|error| options.invalid(format!("option path: {error}")))?,
-            );
-            root.pop();
-            if root.as_os_str().is_empty() {
-                root.push(".");
+    pub fn take(options: &mut Options, policy: &PathPolicy) -> Result<Self> {
+        let url = options.require("path")?;
+        let (store, path) = Store::take(&url, options, policy)?;
+        let (mut root, mut parts) = (PathBuf::new(), Vec::new());
+        for name in &path {
+            let text = name.to_string_lossy();
+            let is_pattern = text.contains(['*', '?'])
+                || text.contains(['[', '{']) && (store.is_remote() || !root.join(name).exists());
+            if parts.is_empty() && !is_pattern {
+                root.push(name);
+            } else if text == "**" {
+                parts.push(Part::AnyFolders);
+            } else {
+                parts.push(Part::OneOf(patterns(&text).ok_or_else(|| {
+                    options.invalid(format!("option path: '{text}' is not a valid pattern"))
+                })?));
             }
         }
-        patterns.extend(options.take_with(
-            "pathGlobFilter",
-            "a pattern such as '*.json'",
-            |text| Pattern::new(text).ok(),
-        )?);
-        policy
-            .check(&root)
-            .map_err(|error| options.invalid(format!("cannot read {path}: {error}")))?;
+        if root.as_os_str().is_empty() && !store.is_remote() {
+            root.push(".");
+        }
+        store
+            .resolve(&root)
+            .map_err(|error| options.invalid(format!("cannot read {url}: {error}")))?;
         Ok(Self {
+            store,
             root,
-            patterns,
+            parts,
+            filter: options.take_with("pathGlobFilter", "a pattern such as '*.json'", patterns)?,
             recursive: options.take_bool("recursiveFileLookup")?.unwrap_or(false),
-            policy,
         })
     }
 
-    /// In no particular order. Fails with the path at fault.
-    pub fn list(&self) -> Result<Vec<Listed>, (PathBuf, io::Error)> {
-        self.policy
-            .check(&self.root)
-            .map_err(|error| (self.root.clone(), error))?;
-        let now = SystemTime::now();
-        let mut files = Vec::new();
-        for entry in WalkDir::new(&self.root)
-            .follow_links(true)
-            .into_iter()
-            .filter_entry(|entry| self.wants(entry))
-        {
-            let (metadata, entry) = match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
-                Ok(found) => found,
-                Err(error) => {
-                    let path = error.path().unwrap_or(&self.root).to_owned();
-                    let is_root = error.depth() == 0;
-                    match error.into_io_error() {
-                        Some(error) if is_root || error.kind() != io::ErrorKind::NotFound => {
-                            return Err((path, error));
-                        }
-                        // It was removed just now, or is a link that leads nowhere or in a circle.
-                        _ => continue,
-                    }
-                }
-            };
-            if entry.path_is_symlink() {
-                self.policy
-                    .check(entry.path())
-                    .map_err(|error| (entry.path().to_owned(), error))?;
-            }
-            if metadata.is_file() {
-                let path = entry.into_path();
-                let modified = metadata.modified().map_err(|error| (path.clone(), error))?;
-                let below_root = path.strip_prefix(&self.root).unwrap_or(&path);
-                files.push(Listed {
-                    id: xxh3_64(below_root.as_os_str().as_encoded_bytes()),
-                    name: path.to_string_lossy().into(),
-                    size: metadata.len(),
-                    modified: micros_since_epoch(modified),
-                    age: Age::of(modified, now),
-                    path,
-                });
-            }
-        }
-        Ok(files)
+    pub fn has_patterns(&self) -> bool {
+        !self.parts.is_empty()
     }
 
-    fn wants(&self, entry: &DirEntry) -> bool {
-        let name = entry.file_name().to_string_lossy();
-        if entry.depth() > 0 && name.starts_with(['.', '_']) {
+    /// In no particular order.
+    pub fn list(&self) -> Listing<Listed> {
+        let now = micros_since_epoch(SystemTime::now());
+        let wants = |below: &Path, is_folder| self.wants(below, is_folder);
+        let entries = self.store.list(&self.root, &wants)?.into_iter();
+        let files = entries.map(|entry| Listed {
+            id: xxh3_64(self.below(&entry.path).as_os_str().as_encoded_bytes()),
+            name: self.store.name(&entry.path).into(),
+            age: match entry.version {
+                Some(_) => Age::OverAMinute,
+                None => Age::of(entry.modified, now),
+            },
+            path: entry.path,
+            size: entry.size,
+            modified: entry.modified,
+            version: entry.version,
+        });
+        Ok(files.collect())
+    }
+
+    pub fn below<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.root).unwrap_or(path)
+    }
+
+    /// Whether to list this file or enter this folder, in a folder that was entered.
+    pub fn wants(&self, below: &Path, is_folder: bool) -> bool {
+        let name = below.file_name().unwrap_or_default().to_string_lossy();
+        if name.starts_with('.') || name.starts_with('_') && !(is_folder && name.contains('=')) {
             return false;
         }
-        if !entry.file_type().is_dir() {
-            return !name.ends_with("._COPYING_")
-                && self.patterns.iter().all(|pattern| pattern.matches(&name));
+        if is_folder {
+            return !self.parts_matched(below).is_empty();
         }
-        let is_partition = name.contains('=');
-        entry.depth() == 0 || (self.recursive || is_partition) && !self.policy.denies(entry.path())
+        let is_last_part = |&matched: &usize| match &self.parts[matched..] {
+            [] => true,
+            [Part::OneOf(patterns)] => matches(patterns, &name),
+            _ => false,
+        };
+        let folder = below.parent().unwrap_or(below);
+        !name.ends_with("._COPYING_")
+            && self.filter.iter().all(|filter| matches(filter, &name))
+            && (self.parts.is_empty() || self.parts_matched(folder).iter().any(is_last_part))
     }
 
-    /// Checks the policy again, since a link may have changed after the listing.
-    pub fn open(&self, path: &Path) -> io::Result<File> {
-        File::open(self.policy.check(path)?)
+    /// How many parts `folder` can stand for, in each way of matching it.
+    fn parts_matched(&self, folder: &Path) -> Vec<usize> {
+        let count = self.parts.len();
+        let skipping_none = |mut reached: Vec<bool>| {
+            for (index, part) in self.parts.iter().enumerate() {
+                reached[index + 1] |= reached[index] && matches!(part, Part::AnyFolders);
+            }
+            (0..=count).filter(|&index| reached[index]).collect()
+        };
+        let start = skipping_none((0..=count).map(|index| index == 0).collect());
+        folder.iter().fold(start, |before: Vec<usize>, name| {
+            let name = name.to_string_lossy();
+            let mut reached = vec![false; count + 1];
+            for index in before {
+                reached[index] |= index + 1 >= count && (self.recursive || name.contains('='));
+                match self.parts.get(index) {
+                    Some(Part::AnyFolders) => reached[index] = true,
+                    Some(Part::OneOf(patterns)) => reached[index + 1] |= matches(patterns, &name),
+                    None => {}
+                }
+            }
+            skipping_none(reached)
+        })
     }
+
+    pub fn open(&self, file: &Listed) -> io::Result<Blob> {
+        self.store
+            .open(&file.path, file.size, file.version.as_deref())
+    }
+}
+
+fn matches(patterns: &[Pattern], name: &str) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(name))
+}
+
+/// One pattern for each choice within `{a,b}`.
+fn patterns(text: &str) -> Option<Vec<Pattern>> {
+    let (mut texts, mut rest) = (vec![String::new()], text);
+    while let Some((before, after)) = rest.split_once('{') {
+        let (choices, after) = after.split_once('}')?;
+        let longer = texts.iter().flat_map(|text| {
+            let choices = choices.split(',');
+            choices.map(move |choice| format!("{text}{before}{choice}"))
+        });
+        texts = longer.take(MAX_ALTERNATIVES + 1).collect();
+        (texts.len() <= MAX_ALTERNATIVES).then_some(())?;
+        rest = after;
+    }
+    let patterns = texts.into_iter().map(|text| Pattern::new(&(text + rest)));
+    patterns.collect::<Result<_, _>>().ok()
 }

@@ -8,6 +8,7 @@ use rillway_formats::json::{DecodeOptions, EncodeOptions, FormatTime, ParseTime}
 use rillway_formats::{EpochUnit, Format};
 use rillway_text::{MICROS_PER_DAY, Pattern, Zone};
 
+use super::dialect::take_dialect;
 use crate::{Options, Result};
 
 #[derive(Clone)]
@@ -108,23 +109,4 @@ fn take_pattern(
         text
     };
     Ok(Some((Arc::new(parse), Arc::new(format))))
-}
-
-fn take_dialect(options: &mut Options, dialect: &mut Dialect) -> Result<()> {
-    let mut character = |name| {
-        options.take_with(name, "one ASCII character", |value| {
-            match value.as_bytes() {
-                b"\\t" => Some(b'\t'),
-                [only] => Some(*only),
-                _ => None,
-            }
-        })
-    };
-    dialect.separator = character("sep")?
-        .or(character("delimiter")?)
-        .unwrap_or(dialect.separator);
-    dialect.quote = character("quote")?.unwrap_or(dialect.quote);
-    dialect.escape = character("escape")?.filter(|&escape| escape != dialect.quote);
-    dialect.null_value = options.take("nullValue").unwrap_or_default();
-    Ok(())
 }

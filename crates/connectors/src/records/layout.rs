@@ -19,11 +19,12 @@ pub enum Origin {
     Metadata(String),
 }
 
+#[derive(Clone)]
 pub struct RowLayout {
     pub owner: String,
     pub schema: SchemaRef,
     pub origins: Vec<Origin>,
-    /// Without one, every column is metadata.
+    /// Without one, every column is metadata, or the values come typed.
     pub encoding: Option<Encoding>,
 }
 
@@ -76,6 +77,22 @@ impl RowLayout {
             options.invalid(format!("the columns do not suit the format: {error}"))
         })?;
         Ok(Arc::new(layout))
+    }
+
+    /// For a store whose values come typed, and need no decoder.
+    pub fn of_typed_values(definition: &Definition, offered: &[Field]) -> Result<Arc<Self>> {
+        let Definition { spec, options, .. } = definition;
+        let origins = spec.columns.iter().map(|column| match &column.metadata {
+            None => Ok(Origin::Value),
+            Some(key) => metadata(options, &column.field, Some(key), offered),
+        });
+        let fields = spec.columns.iter().map(|column| column.field.clone());
+        Ok(Arc::new(Self {
+            owner: options.owner().to_owned(),
+            schema: Arc::new(Schema::new(Fields::from_iter(fields))),
+            origins: origins.collect::<Result<_>>()?,
+            encoding: None,
+        }))
     }
 
     pub fn value_columns(&self) -> impl Iterator<Item = usize> {

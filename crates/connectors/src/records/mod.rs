@@ -1,6 +1,7 @@
 //! What the connectors share: a run of records, each a value and metadata, becomes rows.
 
 mod chunk;
+mod dialect;
 mod encoding;
 mod layout;
 

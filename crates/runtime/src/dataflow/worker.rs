@@ -158,7 +158,8 @@ impl Pass<'_> {
             let length = decoded.batch.num_rows();
             self.report.rows_in += (length + decoded.malformed.len()) as u64 + decoded.skipped;
             for (original, reason) in decoded.malformed {
-                self.reject(true, Some(*scan), SetAsideRow::new(false, original, reason));
+                let row = SetAsideRow::new(false, original, reason);
+                self.reject(chunk.malformed_stops(), Some(*scan), row);
             }
             if let Some(watermark) = chunk.watermark() {
                 let mut clocks = self.topology.clocks.iter();

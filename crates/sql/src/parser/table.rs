@@ -5,7 +5,7 @@ use sqlparser::tokenizer::{Location, Token};
 
 use super::cursor::{Cursor, refuse_repeats};
 use crate::error::{ParseError, Result};
-use crate::{Column, ColumnKind, Definition, TableDefinition, Watermark};
+use crate::{Column, ColumnKind, Definition, OptionValue, TableDefinition, Watermark};
 
 impl Cursor {
     pub(super) fn table(&mut self, reset: &mut bool) -> Result<Definition> {
@@ -13,8 +13,12 @@ impl Cursor {
         if *self.peek(0) == Token::LParen {
             self.list(|cursor| cursor.table_element(&mut table))?;
         }
-        refuse_repeats(table.columns.iter().map(|column| &column.name))?;
+        let partitions = self.partitions(&mut table)?;
         table.options = self.definition_options(reset)?;
+        let partitions = partitions.map_or_else(|| self.partitions(&mut table), |p| Ok(Some(p)))?;
+        let option = |names| ("partitionBy".into(), OptionValue::Text(names));
+        table.options.extend(partitions.map(option));
+        refuse_repeats(table.columns.iter().map(|column| &column.name))?;
         let remedy = if self.sees("AS") {
             "a table is not made from a query; use CREATE MATERIALIZED VIEW, or INSERT INTO it"
         } else if self.sees("USING") || self.sees("OPTIONS") {
@@ -23,6 +27,28 @@ impl Cursor {
             return Ok(Definition::Table(Box::new(table)));
         };
         Err(ParseError::at(self.place(), remedy))
+    }
+
+    /// The names in `PARTITIONED BY (…)` if it comes next, with commas between them. A name with a
+    /// type also declares its column.
+    fn partitions(&mut self, table: &mut TableDefinition) -> Result<Option<String>> {
+        if !self.eat("PARTITIONED BY") {
+            return Ok(None);
+        }
+        let names = self.list(|cursor| {
+            let name = cursor.ident("a column's name")?;
+            if *cursor.peek(0) == Token::LParen {
+                let message =
+                    "PARTITIONED BY takes columns; declare one, and compute it in the query";
+                return Err(ParseError::at(name.span.start, message));
+            }
+            if !matches!(cursor.peek(0), Token::Comma | Token::RParen) {
+                let (kind, name) = (cursor.column_kind(&name)?, name.clone());
+                table.columns.push(Column { name, kind });
+            }
+            Ok(name.value)
+        })?;
+        Ok(Some(names.join(",")))
     }
 
     fn table_element(&mut self, table: &mut TableDefinition) -> Result<()> {

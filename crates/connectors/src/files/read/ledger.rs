@@ -1,16 +1,44 @@
 //! How far each file has been read, kept in its stored form so that a position is one copy.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use crate::Position;
 
-#[derive(Clone, Copy, Default)]
+/// Stored in the top bits of the offset.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// The offset counts the file's own bytes.
+    Bytes = 0,
+    /// The offset counts its rows, or the bytes that it unpacks to. It must not even grow.
+    Inside = 1,
+    /// The offset was its size, and all of it is read.
+    Whole = 2,
+    /// It was too old to be read.
+    Skipped = 3,
+}
+
+const STAGE_SHIFT: u32 = 62;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Progress {
+    pub stage: Stage,
     pub offset: u64,
     /// The file's modification time when it was last read.
     pub modified: i64,
-    /// Of the bytes before `offset`.
+    /// Of the bytes before `offset`, or of the whole file at the stage `Inside`.
     pub fingerprint: u64,
+}
+
+impl Progress {
+    /// For a file that nothing has been read from.
+    pub fn none(stage: Stage, modified: i64) -> Self {
+        Self {
+            stage,
+            offset: 0,
+            modified,
+            fingerprint: 0,
+        }
+    }
 }
 
 /// A file's id and its progress, each little-endian.
@@ -46,8 +74,11 @@ impl Ledger {
 
     pub fn get(&self, id: u64) -> Option<Progress> {
         let [_, offset, modified, fingerprint] = self.entries[*self.places.get(&id)?];
+        let offset = u64::from_le_bytes(offset);
+        let stages = [Stage::Bytes, Stage::Inside, Stage::Whole, Stage::Skipped];
         Some(Progress {
-            offset: u64::from_le_bytes(offset),
+            stage: stages[(offset >> STAGE_SHIFT) as usize],
+            offset: offset & ((1 << STAGE_SHIFT) - 1),
             modified: i64::from_le_bytes(modified),
             fingerprint: u64::from_le_bytes(fingerprint),
         })
@@ -56,7 +87,7 @@ impl Ledger {
     pub fn set(&mut self, id: u64, progress: Progress) {
         let entry = [
             id,
-            progress.offset,
+            progress.offset | (progress.stage as u64) << STAGE_SHIFT,
             progress.modified as u64,
             progress.fingerprint,
         ]
@@ -68,10 +99,15 @@ impl Ledger {
         }
     }
 
-    /// Forgets the files that are gone.
-    pub fn retain(&mut self, present: &HashSet<u64>) {
+    /// The latest modification time of any file.
+    pub fn newest(&self) -> Option<i64> {
+        let times = self.entries.iter().map(|entry| entry[2]);
+        times.map(i64::from_le_bytes).max()
+    }
+
+    pub fn retain(&mut self, keeps: impl Fn(u64) -> bool) {
         let before = self.entries.len();
-        self.entries.retain(|entry| present.contains(&id_of(entry)));
+        self.entries.retain(|entry| keeps(id_of(entry)));
         if self.entries.len() < before {
             *self = Self::from_entries(std::mem::take(&mut self.entries));
         }

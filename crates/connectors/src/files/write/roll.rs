@@ -1,0 +1,80 @@
+//! Files that are written and named, and wait in the spool to be published.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::journal::Journal;
+use crate::Marker;
+use crate::files::listing::Folder;
+use crate::files::store::{remove_if_present, replace_file, sync_parent, unless_missing};
+
+/// The folder in a table's path for what is not rows. Readers of tables skip names with a `_`.
+pub const OWN_FOLDER: &str = "_rillway";
+const RECORD: &str = "roll";
+
+#[derive(Serialize, Deserialize)]
+pub struct Roll {
+    /// The marker of the roll before.
+    pub after: Option<Marker>,
+    pub marker: Marker,
+    /// Below the table's path.
+    files: Vec<PathBuf>,
+}
+
+impl Roll {
+    /// Writes the journal's files into the spool, and then records them.
+    pub fn stage(journal: &Journal, spool: &Path) -> io::Result<Self> {
+        let (shape, Marker { epoch, token }) = (&journal.opening.shape, journal.marker);
+        let mut files = Vec::new();
+        for (number, (folder, pieces)) in journal.files().into_iter().enumerate() {
+            let mut out = BufWriter::new(File::create(staged(spool, number))?);
+            shape.write(pieces.iter().map(|piece| journal.read(piece)), &mut out)?;
+            out.into_inner()?.sync_data()?;
+            let name = format!(
+                "part-{epoch:010}-{token:016x}-{number:04}.{}",
+                shape.extension
+            );
+            rillway_failpoint::reach("roll.staged_one")?;
+            files.push(Path::new(folder).join(name));
+        }
+        let roll = Self {
+            after: journal.opening.after,
+            marker: journal.marker,
+            files,
+        };
+        replace_file(&spool.join(RECORD), &serde_json::to_vec(&roll)?)?;
+        Ok(roll)
+    }
+
+    pub fn recover(spool: &Path) -> io::Result<Option<Self>> {
+        let record = unless_missing(fs::read(spool.join(RECORD)))?;
+        Ok(record
+            .map(|json| serde_json::from_slice(&json))
+            .transpose()?)
+    }
+
+    /// Publishes the files that are still in the spool.
+    pub fn publish(self, spool: &Path, to: &Folder) -> io::Result<()> {
+        for (number, file) in self.files.iter().enumerate() {
+            let transit = format!("{OWN_FOLDER}/_copy-{:016x}-{number}", self.marker.token);
+            let (transit, path) = (to.root.join(transit), to.root.join(file));
+            to.store.publish(&staged(spool, number), &transit, &path)?;
+            rillway_failpoint::reach("roll.published_one")?;
+        }
+        Self::forget(spool)
+    }
+
+    /// Durably, since the next roll uses the same names in the spool.
+    pub fn forget(spool: &Path) -> io::Result<()> {
+        let record = spool.join(RECORD);
+        remove_if_present(&record)?;
+        sync_parent(&record)
+    }
+}
+
+fn staged(spool: &Path, number: usize) -> PathBuf {
+    spool.join(format!("staged-{number}"))
+}
