@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, new_null_array};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use rillway_connectors::{ConnectorError, Encoder, Marker, Payload, Rejected, Sink, SinkRequest};
-use rillway_functions::{Tz, cast_array};
 use rillway_operators::Rows;
 use rillway_runtime::{Endpoint, Relation, Write};
 use rillway_sql::{Insert, InsertTarget};
 
+use super::conform::match_by_name;
 use crate::bounded::{self, Batches};
 use crate::catalog::Target;
 use crate::{Error, Response, Result, Session, Shared, blocking};
@@ -89,27 +89,6 @@ pub(super) fn column_index(schema: &Schema, name: &str) -> Result<usize> {
                 hint.unwrap_or_default()
             ))
         })
-}
-
-fn match_by_name(batch: &RecordBatch, schema: &Schema, timezone: Tz) -> Result<RecordBatch> {
-    let mut columns = vec![None; schema.fields().len()];
-    for (given, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        let (name, index) = (given.name(), column_index(schema, given.name())?);
-        let cast = cast_array(column, schema.field(index).data_type(), timezone);
-        let cast =
-            cast.map_err(|error| Error::from(error).within(&format!("column \"{name}\"")))?;
-        if columns[index].replace(cast).is_some() {
-            return Err(Error::invalid(format!("column \"{name}\" is given twice.")));
-        }
-    }
-    let columns = schema.fields().iter().zip(columns).map(|(field, column)| {
-        (
-            field.name(),
-            column.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows())),
-            true,
-        )
-    });
-    Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
 }
 
 fn encode(encoder: &dyn Encoder, rows: &Rows) -> Result<Payload> {
