@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
+from google.protobuf.wrappers_pb2 import BytesValue
 from pyarrow import flight
 
-from harness.client import INVALID, NOT_FOUND
+from harness.client import INVALID, NOT_FOUND, Client, Stream
 from harness.process import Server
 from harness.values import at, net, rows_of
 
@@ -86,6 +87,62 @@ def test_put_refuses_what_does_not_fit(server: Server) -> None:
     with pytest.raises(INVALID):
         server.put("t", pa.table({"n": [1, 2**40]}))
     assert server.rows("SELECT * FROM t") == []
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"m": [1]}, 'no column "m"'),
+        ({"n": [1], "N": [2]}, "given twice"),
+        ({"n": [2.0, 1.5]}, "cannot hold 1.5"),
+        ({"n": [True]}, "it is INT, and cannot take BOOLEAN"),
+        ({"ts": [1_700_000_000_000]}, "it is TIMESTAMP, and cannot take BIGINT"),
+        ({"n": pa.array([], pa.list_(pa.int8()))}, "cannot cast ARRAY<TINYINT> to INT"),
+        ({"path": [[{"x": 1, "z": 2}]]}, 'column "path": there is no column "z"'),
+    ],
+)
+def test_put_of_another_schema_says_what_differs(
+    server: Server, columns: dict[str, object], message: str
+) -> None:
+    server.run("CREATE TABLE t (n INT, ts TIMESTAMP, path ARRAY<STRUCT<x: INT, y: INT>>)")
+    with pytest.raises(INVALID, match=message):
+        server.put("t", pa.table(columns))
+    assert server.rows("SELECT * FROM t") == []
+
+
+def test_put_matches_fields_by_name_at_any_depth(server: Server) -> None:
+    point = "STRUCT<x: INT, y: INT, label: STRING>"
+    server.run(f"CREATE TABLE t (path ARRAY<{point}>, places MAP<STRING, {point}>, n INT)")
+    given = pa.struct({"Y": pa.float64(), "x": pa.int64()})
+    path = pa.array([[{"Y": 2.0, "x": 1}, None]], pa.large_list(given))
+    places = pa.array([[("home", {"Y": 4.0, "x": 3})]], pa.map_(pa.string(), given))
+    server.put("t", pa.table({"places": places, "path": path}))
+    assert server.table("SELECT * FROM t").to_pylist() == [
+        {
+            "path": [{"x": 1, "y": 2, "label": None}, None],
+            "places": [("home", {"x": 3, "y": 4, "label": None})],
+            "n": None,
+        }
+    ]
+
+
+def test_cancel_flight_info_stops_that_stream_alone(server: Server) -> None:
+    server.run("CREATE TABLE t (n INT)")
+    infos = [flight_info(server, "SELECT * FROM t EMIT APPEND") for _ in range(2)]
+    cancelled, kept = (
+        Stream(server.flight.do_get(info.endpoints[0].ticket, server.options)) for info in infos
+    )
+    # CancelFlightInfoRequest has one field of a message, which BytesValue encodes alike.
+    action = ("CancelFlightInfo", BytesValue(value=infos[0].serialize()).SerializeToString())
+    other = Client(server.address).flight
+    assert len(list(other.do_action(action))) == 1
+    with pytest.raises(flight.FlightCancelledError):
+        cancelled.rest()
+    with pytest.raises(NOT_FOUND, match="nothing to cancel"):
+        list(other.do_action(action))
+    server.insert("t", (1,))
+    with kept:
+        assert kept.batch().rows == [(1,)]
 
 
 def test_concurrent_inserts_all_arrive(server: Server) -> None:

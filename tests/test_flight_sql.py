@@ -75,3 +75,37 @@ def test_stream(cursor: dbapi.Cursor, server: Server) -> None:
         for n in (1, 2):
             server.insert("t", (n,))
             assert next(batch for batch in reader if len(batch)).to_pylist() == [{"n": n}]
+
+
+def test_cancel_ends_a_stream_and_keeps_the_connection(
+    cursor: dbapi.Cursor, server: Server
+) -> None:
+    server.run("CREATE TABLE t (n INT)", "INSERT INTO t VALUES (1)")
+    cursor.execute("SELECT n FROM t EMIT APPEND")
+    assert cursor.fetchone() == (1,)
+    cursor.adbc_cancel()
+    with pytest.raises((dbapi.Error, OSError), match="(?i)cancel"):
+        cursor.fetchall()
+    cursor.execute("SELECT count(*) FROM t")
+    assert cursor.fetchall() == [(1,)]
+
+
+def test_rows_of_parameters_go_in_together(cursor: dbapi.Cursor, server: Server) -> None:
+    cursor.execute("CREATE TABLE t (n TINYINT)")
+    with pytest.raises(dbapi.Error, match="128"):
+        cursor.executemany("INSERT INTO t VALUES (?)", [(n,) for n in range(129)])
+    assert server.rows("SELECT * FROM t") == []
+
+
+@pytest.mark.parametrize(
+    ("sql", "types"),
+    [
+        ("INSERT INTO t (d, n) VALUES (?, ?)", [pa.date32(), pa.int16()]),
+        ("UPDATE t SET d = $2 WHERE n IN ($1, 0)", [pa.int16(), pa.date32()]),
+        ("DELETE FROM t WHERE d BETWEEN ? AND ?", [pa.date32(), pa.date32()]),
+        ("SELECT ? FROM t WHERE n > ? EMIT CHANGES", [pa.string(), pa.int16()]),
+    ],
+)
+def test_parameters_have_types(cursor: dbapi.Cursor, sql: str, types: list[pa.DataType]) -> None:
+    cursor.execute("CREATE TABLE t (n SMALLINT PRIMARY KEY, d DATE)")
+    assert cursor.adbc_prepare(sql).types == types

@@ -17,7 +17,7 @@ from harness.waiting import PATIENCE_SECONDS
 
 
 def call(
-    server: Server, name: str, service: str = "rillway.v1.Rillway", **fields: object
+    server: Server, name: str, service: str = "rillway.v1.Rillway", /, **fields: object
 ) -> Iterator[dict[str, Any]]:
     with grpc.insecure_channel(server.address) as channel:
         pool = DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
@@ -56,3 +56,15 @@ def test_stream_sends_a_header_then_batches(server: Server) -> None:
     rows = next(event["rows"] for event in events if "rows" in event)
     assert rows == {"rows": [{"values": [{"integer": "7"}]}]}
     assert "endOfBatch" in next(events)
+
+
+def test_query_status(server: Server) -> None:
+    server.run("CREATE TABLE t (n INT)", "CREATE QUERY q AS SELECT 1 DIV n FROM t EMIT APPEND")
+    server.insert("t", (0,))
+    server.wait_for_status("q", status="failed")
+    [answer] = call(server, "QueryStatus")
+    [query] = answer["queries"]
+    assert (query["name"], query["status"]) == ("q", "failed") and "zero" in query["error"]
+    with pytest.raises(grpc.RpcError) as caught:
+        list(call(server, "QueryStatus", name="absent"))
+    assert caught.value.code() == grpc.StatusCode.NOT_FOUND

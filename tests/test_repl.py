@@ -1,49 +1,20 @@
 """The REPL, through a terminal, and its backslash commands."""
 
-import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
-import pexpect
 import pytest
 
-from harness.process import BINARY, Server, json_output, rillway
-from harness.waiting import PATIENCE_SECONDS
-
-
-class Repl:
-    def __init__(self, server: Server) -> None:
-        self.history = server.home / "history"
-        self.terminal = pexpect.spawn(
-            str(BINARY),
-            ["sql", "--connect", server.address],
-            env=os.environ | {"TERM": "xterm", "RILLWAY_HISTORY": str(self.history)},
-            encoding="utf-8",
-            timeout=PATIENCE_SECONDS,
-        )
-        self.until_prompt()
-
-    def until(self, text: str) -> str:
-        self.terminal.expect_exact(text)
-        return str(self.terminal.before)
-
-    def until_prompt(self) -> str:
-        """The editor turns bracketed paste on when it starts to read, and off when it is done."""
-        return self.until("\x1b[?2004h")
-
-    def start(self, keys: str) -> None:
-        self.terminal.send(keys + "\r")
-        self.until("\x1b[?2004l")
-
-    def run(self, keys: str) -> str:
-        self.start(keys)
-        return self.until_prompt()
+from harness.fixed_port import FixedPortServer
+from harness.process import Server, json_output, rillway
+from harness.repl import Repl
 
 
 @pytest.fixture
 def repl(server: Server) -> Iterator[Repl]:
-    repl = Repl(server)
-    yield repl
-    repl.terminal.close(force=True)
+    with Repl(server) as repl:
+        yield repl
 
 
 def test_ctrl_c_stops_the_query_and_keeps_the_session(repl: Repl, server: Server) -> None:
@@ -51,8 +22,7 @@ def test_ctrl_c_stops_the_query_and_keeps_the_session(repl: Repl, server: Server
     repl.start("SELECT upper(word)\rFROM t EMIT APPEND;")
     server.insert("t", ("hello",))
     repl.until("HELLO")
-    repl.terminal.sendintr()
-    repl.until_prompt()
+    repl.interrupt()
     assert "1970-01-01 09:00:00" in repl.run("SELECT timestamp_seconds(0);")
     repl.terminal.sendeof()
     assert repl.terminal.wait() == 0
@@ -100,3 +70,97 @@ def test_copy_out_and_in_loses_nothing(server: Server, name: str) -> None:
     """
     args = ("sql", "--connect", server.address, "--format", "json")
     assert json_output(rillway(*args, cwd=server.home, stdin=script)) == [{"same": 3}]
+
+
+def test_updates_replace_their_rows_in_place(repl: Repl, server: Server) -> None:
+    server.run("CREATE TABLE t (k STRING, n INT)", "INSERT INTO t VALUES ('東京', 111)")
+    repl.start("SELECT k, sum(n) AS total FROM t GROUP BY k EMIT UPDATE;")
+    repl.until_shown("111")
+    server.insert("t", ("b", 5))
+    repl.until_shown("b    |     5")
+    server.insert("t", ("東京", 222))
+    repl.until_shown("333")
+    repl.interrupt()
+    assert repl.lines()[-7:-3] == [
+        " k    | total",
+        "------+-------",
+        " 東京 |   333",
+        " b    |     5",
+    ]
+    assert "111" not in repl.text()
+
+
+@pytest.mark.parametrize(
+    ("mode", "last_line"),
+    [("UPDATE", "… and rows that changed earlier"), ("COMPLETE", "… and 80 more rows")],
+)
+def test_live_table_fits_the_screen(repl: Repl, server: Server, mode: str, last_line: str) -> None:
+    server.run("CREATE TABLE t (k BIGINT)", "INSERT INTO t SELECT * FROM range(100)")
+    repl.start(f"SELECT k, count(*) AS copies FROM t GROUP BY k EMIT {mode};")
+    repl.until_shown(last_line)
+    server.run("INSERT INTO t SELECT * FROM range(100)")
+    repl.until_shown(f"|      2\n{last_line}")
+    assert repl.lines()[0].split() == ["k", "|", "copies"]
+    assert "|      1" not in repl.text()
+
+
+def test_silence_is_explained(repl: Repl, server: Server) -> None:
+    server.run(
+        "CREATE TABLE t (n INT)",
+        "CREATE MATERIALIZED VIEW v AS SELECT * FROM t WHERE n > 100",
+        "INSERT INTO t VALUES (1)",
+    )
+    for statement in ("SUBSCRIBE v;", "SELECT * FROM t WHERE n > 200 EMIT APPEND;"):
+        repl.start(statement)
+        repl.until("notice: ")
+        repl.until("n > ")
+        repl.interrupt()
+
+
+def test_backslash_commands(repl: Repl, server: Server) -> None:
+    script, result = server.home / "make.sql", server.home / "rows.txt"
+    script.write_text(
+        "CREATE TABLE readings (priority INT); INSERT INTO readings VALUES (41);\n"
+        "CREATE VIEW doubled AS SELECT 2 * priority AS twice FROM readings;\n"
+        "CREATE QUERY waiting AS SELECT * FROM doubled EMIT APPEND;"
+    )
+    assert "CREATE QUERY" in repl.run(f"\\i {script}")
+    listings = {"dt": "readings", "dv": "doubled", "dq": "waiting", "d doubled": "twice"}
+    for command, name in (listings | {"d": "doubled", "?": "\\copy"}).items():
+        assert name in repl.run(f"\\{command}")
+    repl.run("\\x")
+    repl.run("\\timing")
+    assert re.search(r"twice \| 82.*Time: [\d.]+ ms", repl.run("SELECT * FROM doubled;"), re.S)
+    repl.run(f"\\o {result}")
+    assert "priority" not in repl.run("SELECT * FROM readings;")
+    assert "priority | 41" in result.read_text()
+    assert "there is no command \\z" in repl.run("\\z")
+
+
+def test_history_is_kept_between_sessions(repl: Repl, server: Server) -> None:
+    repl.run("SELECT 40\r+ 2 AS answer;")
+    with Repl(server) as later:
+        assert " 42" in later.run("\x1b[A")
+
+
+def test_keywords_and_strings_are_highlighted(repl: Repl) -> None:
+    repl.terminal.send("SELECT 'a'")
+    repl.until("\x1b[1mSELECT\x1b[0m \x1b[32m'a'\x1b[0m")
+
+
+def test_escapes_in_names_errors_and_live_tables_show_as_text(repl: Repl, server: Server) -> None:
+    title = "\x1b]0;title\x07"
+    server.run(f"CREATE TABLE t (`{title}` STRING)", f"INSERT INTO t VALUES ('{title}')")
+    shown = repl.run("\\d t") + repl.run("SELECT CAST('\\u001b]0;title' AS INT);")
+    repl.start("SELECT *, count(*) FROM t GROUP BY 1 EMIT UPDATE;")
+    shown += repl.until("\x1b[?7h")
+    assert shown.count("\\u001b]0;title") == 4 and "\x1b]" not in shown
+
+
+def test_session_outlives_the_server(tmp_path: Path) -> None:
+    with FixedPortServer(tmp_path) as server, Repl(server) as repl:
+        repl.run("SET timezone = 'Asia/Tokyo';")
+        server.kill()
+        assert "lost the connection" in repl.run("SELECT 1;")
+        server.start()
+        assert "1970-01-01 09:00:00" in repl.run("SELECT timestamp_seconds(0);")

@@ -10,6 +10,7 @@ use rillway_functions::Tz;
 use rillway_sql::{Show, Statement, redact};
 
 use crate::catalog::{Scope, Text};
+use crate::progress::Meters;
 use crate::statements::{
     alter, backup, define, explain, insert, select, show, subscribe, update, wait, why,
 };
@@ -22,6 +23,7 @@ pub struct Session {
     pub(crate) shared: Arc<Shared>,
     timezone: Arc<Mutex<Tz>>,
     access: Access,
+    pub(crate) meters: Meters,
 }
 
 impl Session {
@@ -30,6 +32,7 @@ impl Session {
             shared,
             timezone: Arc::new(Mutex::new(Tz::UTC)),
             access: Access::Full,
+            meters: Meters::default(),
         }
     }
 
@@ -39,6 +42,14 @@ impl Session {
             access,
             ..self.clone()
         }
+    }
+
+    /// The same session, but with a zone of its own, which its `SET` changes alone.
+    pub fn in_timezone(&self, name: &str) -> Result<Self> {
+        Ok(Self {
+            timezone: Arc::new(Mutex::new(parse_timezone(name)?)),
+            ..self.clone()
+        })
     }
 
     pub fn access(&self) -> Access {
@@ -105,7 +116,14 @@ impl Session {
         work: impl FnOnce(&Scope) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (shared, timezone) = (self.shared.clone(), self.timezone());
-        blocking(move || work(&Scope::new(&shared, &shared.catalog(), timezone))).await
+        let meters = self.meters.clone();
+        blocking(move || {
+            let catalog = shared.catalog();
+            let mut scope = Scope::new(&shared, &catalog, timezone);
+            scope.meters = meters;
+            work(&scope)
+        })
+        .await
     }
 
     /// Runs `work` while nothing else changes the catalog.
@@ -191,8 +209,14 @@ impl Session {
                 *self.timezone.lock() = parse_timezone(&value)?;
                 Ok(Response::done("SET", Vec::new()))
             }
-            Statement::Flush(name) => wait::flush(shared, name.as_deref()).await,
-            Statement::Await(name) => wait::until_finished(shared, &name).await,
+            Statement::Flush(name) => {
+                let _meter = self.meters.add_queries(shared, name.as_deref());
+                wait::flush(shared, name.as_deref()).await
+            }
+            Statement::Await(name) => {
+                let _meter = self.meters.add_queries(shared, Some(&name));
+                wait::until_finished(shared, &name).await
+            }
             Statement::Why(name) => why::why(shared, &name, timezone),
             Statement::Subscribe { name, after } => subscribe::subscribe(shared, &name, after),
             Statement::Ack { name, batch } => {

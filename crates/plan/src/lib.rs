@@ -12,6 +12,7 @@ mod fence;
 mod lower;
 mod names;
 mod optimize;
+mod parameters;
 mod planner;
 mod replace;
 mod session;
@@ -29,6 +30,7 @@ pub use catalog::{
     Catalog, ComputedColumn, Matching, Relation, SqlFunction, Table, Target, View, Watermark,
 };
 pub use error::{PlanError, PlanErrorKind, Result};
+pub use parameters::parameter_types;
 pub use planner::{Description, Planner, Settings, StreamOptions};
 pub use stream_plan::{EmitMode, Node, NodeId, Scan, StreamPlan};
 pub use time::OutputTime;

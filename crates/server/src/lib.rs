@@ -148,8 +148,8 @@ impl Server {
 }
 
 async fn services() -> Result<Routes, ServeError> {
-    let flight =
-        FlightServiceServer::new(flight::Flight).max_decoding_message_size(wire::MAX_MESSAGE_BYTES);
+    let flight = FlightServiceServer::new(flight::Flight::default())
+        .max_decoding_message_size(wire::MAX_MESSAGE_BYTES);
     let rillway =
         grpc::RillwayServer::new(grpc::Grpc).max_decoding_message_size(wire::MAX_MESSAGE_BYTES);
     let (health, health_service) = tonic_health::server::health_reporter();

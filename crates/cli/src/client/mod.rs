@@ -7,7 +7,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use rillway_engine::{Engine, Event, Session};
+use rillway_engine::{Engine, Event, Progress, Session};
 use rillway_functions::Tz;
 
 pub use remote::Remote;
@@ -47,6 +47,14 @@ impl Client {
         match self {
             Self::Remote(remote) => remote.append(table, rows).await,
             Self::Embedded(_, session) => Ok(session.append(table, vec![rows]).await.map(drop)?),
+        }
+    }
+
+    /// How far the statement that is running has read.
+    pub async fn progress(&self) -> Option<Progress> {
+        match self {
+            Self::Remote(remote) => remote.progress().await,
+            Self::Embedded(_, session) => session.progress(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -10,9 +11,9 @@ use arrow_flight::decode::{DecodedFlightData, DecodedPayload, FlightDataDecoder}
 use arrow_flight::encode::FlightDataEncoderBuilder;
 use arrow_flight::error::FlightError;
 use arrow_flight::flight_service_client::FlightServiceClient;
-use arrow_flight::{Empty, FlightDescriptor, Ticket};
+use arrow_flight::{Action, Empty, FlightDescriptor, Ticket};
 use futures::{StreamExt, TryStreamExt, future, stream};
-use rillway_engine::Event;
+use rillway_engine::{Event, Progress};
 use rillway_functions::Tz;
 use rillway_server::BadToken;
 use rillway_server::wire::{self, Mark};
@@ -41,6 +42,8 @@ const PLAIN_SCHEMES: [&str; 3] = ["grpc", "grpc+tcp", "http"];
 #[derive(Clone)]
 pub struct Remote {
     flight: FlightServiceClient<InterceptedService<Channel, Bearer>>,
+    /// Sent with each call, since the channel reconnects unasked and a new session is in UTC.
+    timezone: Arc<Mutex<Tz>>,
 }
 
 /// Puts the token, if there is one, on every call.
@@ -93,7 +96,10 @@ impl Remote {
         let mut flight = FlightServiceClient::with_interceptor(channel, bearer)
             .max_decoding_message_size(wire::MAX_MESSAGE_BYTES);
         match flight.list_actions(Empty {}).await {
-            Ok(_) => Ok(Self { flight }),
+            Ok(_) => Ok(Self {
+                flight,
+                timezone: Arc::new(Mutex::new(Tz::UTC)),
+            }),
             Err(status) => Err(match status.source() {
                 Some(source) => cannot_connect(source),
                 None => anyhow!("{address}: {}", status.message()),
@@ -101,11 +107,36 @@ impl Remote {
         }
     }
 
+    fn timezone(&self) -> MutexGuard<'_, Tz> {
+        self.timezone.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        let timezone = AsciiMetadataValue::from_static(self.timezone().name());
+        request
+            .metadata_mut()
+            .insert(wire::TIMEZONE_HEADER, timezone);
+        request
+    }
+
+    pub async fn progress(&self) -> Option<Progress> {
+        let action = Action::new(wire::PROGRESS_ACTION, "");
+        let mut results = self
+            .flight
+            .clone()
+            .do_action(action)
+            .await
+            .ok()?
+            .into_inner();
+        wire::progress_from_bytes(&results.message().await.ok()??.body)
+    }
+
     pub async fn execute(&self, sql: &str) -> Result<Reply> {
         let answer = self
             .flight
             .clone()
-            .do_get(Ticket::new(sql.to_owned()))
+            .do_get(self.request(Ticket::new(sql.to_owned())))
             .await;
         let (headers, messages, _) = answer.map_err(explain)?.into_parts();
         let mut messages =
@@ -125,12 +156,14 @@ impl Remote {
             .and_then(|tag| tag.to_bytes().ok());
         let timezone = headers
             .get(wire::TIMEZONE_HEADER)
-            .and_then(|zone| zone.to_str().ok()?.parse().ok());
+            .and_then(|zone| zone.to_str().ok()?.parse().ok())
+            .unwrap_or(Tz::UTC);
+        *self.timezone() = timezone;
         Ok(Reply {
             schema,
             tag: tag.map(|tag| String::from_utf8_lossy(&tag).into_owned()),
             streaming: headers.contains_key(wire::STREAMING_HEADER),
-            timezone: timezone.unwrap_or(Tz::UTC),
+            timezone,
             events: messages
                 .map_ok(|message| stream::iter(events(message)).map(Ok))
                 .try_flatten()
@@ -146,7 +179,7 @@ impl Remote {
         let answers = self
             .flight
             .clone()
-            .do_put(stream::iter(messages))
+            .do_put(self.request(stream::iter(messages)))
             .await
             .map_err(explain)?;
         answers
@@ -200,10 +233,7 @@ fn events(message: DecodedFlightData) -> Vec<Event> {
 fn explain(status: Status) -> anyhow::Error {
     match status.source() {
         None => anyhow!("{}", status.message()),
-        Some(source) => anyhow!(
-            "lost the connection to the server: {}; a new one starts with the default settings",
-            root_cause(source)
-        ),
+        Some(source) => anyhow!("lost the connection to the server: {}", root_cause(source)),
     }
 }
 

@@ -16,7 +16,7 @@ use tokio::sync::{SetOnce, oneshot};
 
 use crate::args::{Run, Serve, Sql};
 use crate::client::{Client, Remote};
-use crate::output::{Format, say};
+use crate::output::{Format, say, show_progress};
 use crate::repl;
 use crate::shell::{Script, Shell};
 use crate::signals::{Interrupted, stop_requested};
@@ -99,7 +99,10 @@ pub async fn run(args: Run) -> Result<()> {
     let mut shell = Shell::new(Client::Embedded(engine.clone(), session), args.format);
     let work = async {
         shell.run(script).await?;
-        Ok(engine.finished().await?)
+        tokio::select! {
+            finished = engine.finished() => Ok(finished?),
+            never = show_progress(async || engine.progress()) => match never {},
+        }
     };
     let result = tokio::select! {
         result = work => result,

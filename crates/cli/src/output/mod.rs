@@ -1,5 +1,8 @@
 //! Rows for stdout, and messages for stderr.
 
+mod footer;
+mod live;
+mod progress;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -14,6 +17,8 @@ use arrow::datatypes::SchemaRef;
 use rillway_formats::json::{EncodeOptions, Encoder};
 use rillway_functions::Tz;
 
+pub use live::{LiveTable, Screen};
+pub use progress::show_progress;
 use table::Table;
 pub use text::printable;
 
@@ -204,8 +209,8 @@ struct Terminal;
 
 impl Write for Terminal {
     fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
-        io::stdout()
-            .write_all(text::printable_lines(&String::from_utf8_lossy(lines)).as_bytes())?;
+        let text = text::printable_lines(&String::from_utf8_lossy(lines));
+        footer::above(|| io::stdout().write_all(text.as_bytes()))?;
         Ok(lines.len())
     }
 
@@ -217,7 +222,7 @@ impl Write for Terminal {
 /// A line for stderr. A message can quote data, so it is made printable.
 pub fn say(message: impl Display) {
     let line = text::printable_lines(&format!("{message}\n"));
-    _ = io::stderr().write_all(line.as_bytes());
+    _ = footer::above(|| io::stderr().write_all(line.as_bytes()));
 }
 
 pub fn report(error: &anyhow::Error) {

@@ -11,8 +11,8 @@ use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Editor};
 
-use crate::output::{self, say};
-use crate::shell::{Screen, Shell};
+use crate::output::{self, Screen, say};
+use crate::shell::Shell;
 use helper::SqlHelper;
 
 const PROMPT: &str = "rillway> ";

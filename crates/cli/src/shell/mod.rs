@@ -4,7 +4,6 @@ mod backslash;
 mod copy;
 mod excerpt;
 mod input;
-mod live;
 mod results;
 
 use std::io::Write;
@@ -14,10 +13,9 @@ use anyhow::{Result, anyhow};
 use rillway_sql::{Piece, split};
 
 use crate::client::Client;
-use crate::output::{self, Format, say};
+use crate::output::{self, Format, Screen, say};
 pub use backslash::COMMANDS;
 pub use input::{Script, command_line};
-pub use live::Screen;
 
 pub struct Shell {
     client: Client,

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::TryStreamExt;
@@ -11,9 +11,8 @@ use rillway_engine::Event;
 use rillway_sql::{Emit, EmitMode, Show, Statement, parse, quote_name};
 
 use super::Shell;
-use super::live::LiveTable;
 use crate::client::{Client, Reply};
-use crate::output::{self, Format, Printer, say};
+use crate::output::{self, Format, LiveTable, Printer, say, show_progress};
 
 /// How long the REPL waits in silence before it asks why.
 const SILENCE: Duration = Duration::from_secs(4);
@@ -33,10 +32,11 @@ impl Shell {
             ) => self.screen.map(|_| name.as_str()),
             _ => None,
         };
-        let (client, heard) = (self.client.clone(), Cell::new(false));
+        let (client, heard) = (self.client.clone(), Cell::new(Instant::now()));
         tokio::select! {
             result = self.execute(sql, parsed.as_ref(), &heard) => result,
             never = explain_silence(&client, awaited, &heard) => match never {},
+            never = show_progress(async || client.progress().await) => match never {},
         }
     }
 
@@ -44,7 +44,7 @@ impl Shell {
         &mut self,
         sql: &str,
         parsed: Option<&Statement>,
-        heard: &Cell<bool>,
+        heard: &Cell<Instant>,
     ) -> Result<()> {
         self.streaming = false;
         let mut reply = self.client.execute(sql).await?;
@@ -58,24 +58,29 @@ impl Shell {
             Format::Table => Layout::of(parsed),
             _ => Layout::Rows,
         };
-        let mut stdout = output::stdout();
-        let mut live = match (layout, self.screen, &self.redirect) {
-            (Layout::TablePerBatch, Some(screen), None) => LiveTable::on(screen),
+        let live = match (format, self.screen, &self.redirect) {
+            (Format::Table, Some(screen), None) => {
+                LiveTable::on(screen, &reply.schema, reply.timezone)
+            }
             _ => None,
         };
-        let out: &mut dyn Write = match (&mut live, &mut self.redirect) {
-            (Some(live), _) => live,
-            (None, Some(file)) => file,
-            (None, None) => &mut stdout,
+        let is_counted = self.screen.is_some() && layout == Layout::Rows && live.is_none();
+        let mut stdout = output::stdout();
+        let out = self.redirect.as_mut().unwrap_or(&mut stdout);
+        let shown = async {
+            match live {
+                Some(live) => redraw(&mut reply, live).await.map(|()| 0),
+                None => print(&mut reply, format, layout, out, heard).await,
+            }
         };
         let rows = tokio::select! {
-            rows = print(&mut reply, format, layout, out, heard) => rows?,
+            rows = shown => rows?,
             failure = self.client.query_failure(), if self.streaming => return Err(failure),
         };
         self.streaming = false;
         match reply.tag {
             Some(tag) => say(tag),
-            None if self.screen.is_some() && layout == Layout::Rows => {
+            None if is_counted => {
                 say(format_args!(
                     "({rows} row{})",
                     if rows == 1 { "" } else { "s" }
@@ -124,11 +129,11 @@ async fn print(
     format: Format,
     layout: Layout,
     out: &mut dyn Write,
-    heard: &Cell<bool>,
+    heard: &Cell<Instant>,
 ) -> Result<u64> {
     let mut printer = Printer::new(format, reply.schema.clone(), reply.timezone);
     loop {
-        let event = match reply.events.try_next().await {
+        let event = match next_event(reply).await {
             Ok(Some(event)) => event,
             Ok(None) => break,
             Err(error) => return printer.flush(out).map_err(Into::into).and(Err(error)),
@@ -136,7 +141,7 @@ async fn print(
         match event {
             Event::Rows(rows) if layout == Layout::Prose => printer.prose(&rows, out)?,
             Event::Rows(rows) => {
-                heard.set(heard.get() || rows.num_rows() > 0);
+                heard.set(Instant::now());
                 printer.push(&rows, out)?;
             }
             Event::EndOfBatch(_) if layout == Layout::TablePerBatch => {
@@ -147,8 +152,6 @@ async fn print(
             Event::EndOfBatch(_) => printer.flush(out)?,
             Event::Notice(notice) => say(format_args!("notice: {notice}")),
         }
-        // A result that is always ready would keep Ctrl-C from being seen.
-        tokio::task::yield_now().await;
     }
     if layout == Layout::Rows && !reply.schema.fields().is_empty() {
         printer.finish(out)?;
@@ -156,16 +159,32 @@ async fn print(
     Ok(printer.rows())
 }
 
-/// Prints `WHY name` once, if no row has come in the first few seconds.
-async fn explain_silence(client: &Client, name: Option<&str>, heard: &Cell<bool>) -> Infallible {
+async fn redraw(reply: &mut Reply, mut table: LiveTable) -> Result<()> {
+    while let Some(event) = next_event(reply).await? {
+        match event {
+            Event::Rows(rows) => table.push(&rows)?,
+            Event::EndOfBatch(_) => table.end_batch()?,
+            Event::Notice(notice) => say(format_args!("notice: {notice}")),
+        }
+    }
+    Ok(())
+}
+
+async fn next_event(reply: &mut Reply) -> Result<Option<Event>> {
+    // A result that is always ready would keep Ctrl-C from being seen.
+    tokio::task::yield_now().await;
+    reply.events.try_next().await
+}
+
+/// Prints `WHY name` once, the first time that no row has come for a few seconds.
+async fn explain_silence(client: &Client, name: Option<&str>, heard: &Cell<Instant>) -> Infallible {
     if let Some(name) = name {
-        tokio::time::sleep(SILENCE).await;
-        if !heard.get() {
-            let sentences = client.strings(&format!("WHY {}", quote_name(name))).await;
-            sentences
-                .iter()
-                .flatten()
-                .for_each(|sentence| say(format_args!("notice: {sentence}")));
+        while let Some(rest) = SILENCE.checked_sub(heard.get().elapsed()) {
+            tokio::time::sleep(rest).await;
+        }
+        let sentences = client.strings(&format!("WHY {}", quote_name(name))).await;
+        for sentence in sentences.iter().flatten() {
+            say(format_args!("notice: {sentence}"));
         }
     }
     std::future::pending().await

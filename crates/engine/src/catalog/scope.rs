@@ -10,6 +10,7 @@ use rillway_plan::{PlanError, Planner, Relation, Settings, SqlFunction};
 
 use super::table::plain_table;
 use super::{Bound, Catalog};
+use crate::progress::Meters;
 use crate::reader::{LeftOut, TableReader};
 use crate::{Error, Result, Shared, queries_table};
 
@@ -18,6 +19,7 @@ pub(crate) struct Scope<'a> {
     pub catalog: &'a Catalog,
     pub timezone: Tz,
     pub left_out: LeftOut,
+    pub meters: Meters,
     /// The error of a stored object that the statement named, and that does not bind.
     broken: Mutex<Option<Error>>,
 }
@@ -29,6 +31,7 @@ impl<'a> Scope<'a> {
             catalog,
             timezone,
             left_out: LeftOut::default(),
+            meters: Meters::default(),
             broken: Mutex::default(),
         }
     }

@@ -3,9 +3,11 @@
 pub(crate) mod alter;
 pub(crate) mod backup;
 mod change;
+mod conform;
 pub(crate) mod define;
 pub(crate) mod explain;
 pub(crate) mod insert;
+mod parameters;
 pub(crate) mod select;
 pub(crate) mod show;
 pub(crate) mod subscribe;

@@ -18,8 +18,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::why::obstacles;
 use crate::catalog::{Scope, stream_inputs};
+use crate::progress::Meter;
 use crate::{
-    Error, ErrorKind, Event, MAX_OPEN_STREAMS, Response, Result, Session, Shared, shutting_down,
+    Error, ErrorKind, Event, MAX_OPEN_STREAMS, Response, Result, Session, Shared, StreamInfo,
+    shutting_down,
 };
 
 /// How far a stream may run ahead of its client.
@@ -28,9 +30,18 @@ const SILENCE: Duration = Duration::from_secs(4);
 
 pub(crate) fn schema(scope: &Scope, query: &ast::Query, emit: Option<Emit>) -> Result<SchemaRef> {
     match emit {
-        Some(emit) => Ok(client_schema(&plan_stream(scope, query, emit.mode)?)),
+        Some(emit) => Ok(stream_schema(&plan_stream(scope, query, emit.mode)?)),
         None => Ok(scope.plan(|planner| planner.describe(query))?.schema),
     }
+}
+
+fn stream_schema(plan: &StreamPlan) -> SchemaRef {
+    let info = StreamInfo {
+        mode: plan.mode,
+        key: plan.key.clone().filter(|_| plan.mode == EmitMode::Update),
+        acknowledged: false,
+    };
+    info.attach(&client_schema(plan))
 }
 
 pub(super) fn plan_stream(scope: &Scope, query: &ast::Query, mode: EmitMode) -> Result<StreamPlan> {
@@ -96,6 +107,7 @@ pub(crate) fn stream(scope: &Scope, query: &ast::Query, emit: Emit) -> Result<Re
     let running = shared.runtime.start(job, checkpoint, publisher)?;
     let watched = Watched {
         events,
+        _meter: scope.meters.add_stream(plan.clone(), status.clone()),
         status,
         retrying: false,
         plan: plan.clone(),
@@ -107,7 +119,7 @@ pub(crate) fn stream(scope: &Scope, query: &ast::Query, emit: Emit) -> Result<Re
     let events = stream::try_unfold(watched, async |mut watched| {
         Ok(watched.next().await?.map(|event| (event, watched)))
     });
-    Ok(open_stream(shared, permit, client_schema(&plan), events))
+    Ok(open_stream(shared, permit, stream_schema(&plan), events))
 }
 
 struct Watched {
@@ -120,6 +132,7 @@ struct Watched {
     /// When to say why no row has come, until one has.
     explain_at: Option<Instant>,
     _running: Running,
+    _meter: Meter,
 }
 
 impl Watched {

@@ -7,13 +7,15 @@ use arrow::datatypes::{DataType, SchemaRef};
 use futures::{TryStreamExt, stream};
 use rillway_connectors::Waker;
 use rillway_runtime::{
-    Cursor, Relation, Shape, with_column, with_diff_field, with_diffs, with_field,
+    Cursor, Phase, Relation, Shape, Status, with_column, with_diff_field, with_diffs, with_field,
 };
-use tokio::sync::Notify;
+use rillway_sql::EmitMode;
+use tokio::sync::{Notify, watch};
 
 use super::select::{admit, open_stream};
 use crate::catalog::{Catalog, Object};
-use crate::{Error, Event, Response, Result, Shared, blocking};
+use crate::runs::trouble;
+use crate::{Error, Event, Response, Result, Shared, StreamInfo, blocking};
 
 const BATCH: &str = "_batch";
 const READ_BYTES: usize = 1 << 20;
@@ -32,11 +34,23 @@ fn subscribed<'a>(catalog: &'a Catalog, name: &str) -> Result<(&'a Object, &'a A
 }
 
 pub(crate) fn schema(catalog: &Catalog, name: &str) -> Result<SchemaRef> {
-    Ok(columns(subscribed(catalog, name)?.1))
+    let (object, relation) = subscribed(catalog, name)?;
+    Ok(columns(object, relation))
 }
 
-fn columns(relation: &Relation) -> SchemaRef {
-    with_diff_field(&with_field(&relation.schema(), BATCH, DataType::Int64))
+fn columns(object: &Object, relation: &Relation) -> SchemaRef {
+    let acknowledged = *relation.shape() == Shape::Outbox;
+    let query = object.query().filter(|_| acknowledged);
+    let info = StreamInfo {
+        mode: query.map_or(EmitMode::Changes, |query| query.job.plan.mode),
+        key: None,
+        acknowledged,
+    };
+    info.attach(&with_diff_field(&with_field(
+        &relation.schema(),
+        BATCH,
+        DataType::Int64,
+    )))
 }
 
 fn check_issued(object: &Object, relation: &Relation, batch: u64) -> Result<()> {
@@ -73,6 +87,8 @@ pub(crate) fn subscribe(shared: &Shared, name: &str, after: Option<u64>) -> Resu
         cursor: Cursor::new(relation.clone(), after),
         relation: relation.clone(),
         news,
+        status: shared.runs.watch(name),
+        told: Phase::Running.name(),
         _waker: waker,
     };
     let events = stream::try_unfold(subscriber, Subscriber::next);
@@ -82,7 +98,7 @@ pub(crate) fn subscribe(shared: &Shared, name: &str, after: Option<u64>) -> Resu
     Ok(open_stream(
         shared,
         admit(shared)?,
-        columns(relation),
+        columns(object, relation),
         events,
     ))
 }
@@ -91,19 +107,55 @@ struct Subscriber {
     relation: Arc<Relation>,
     cursor: Cursor,
     news: Arc<Notify>,
+    /// Of the query that writes the relation, if one does.
+    status: Option<watch::Receiver<Status>>,
+    /// The phase that the client takes that query to be in.
+    told: &'static str,
     _waker: Waker,
 }
 
 impl Subscriber {
     async fn next(mut self) -> Result<Option<(Vec<Event>, Self)>> {
         loop {
+            // Taken before the read, so that a notice follows every batch from before it.
+            let phase = self
+                .status
+                .as_ref()
+                .map(|status| status.borrow().phase.clone());
             let events;
             (events, self) = blocking(move || Ok((self.read()?, self))).await?;
             if !events.is_empty() {
                 return Ok(Some((events, self)));
             }
-            self.news.notified().await;
+            if let Some(notice) = phase.and_then(|phase| self.notice(&phase)) {
+                return Ok(Some((vec![Event::Notice(notice)], self)));
+            }
+            let turned = async {
+                let status = self.status.as_mut()?;
+                status
+                    .wait_for(|status| status.phase.name() != self.told)
+                    .await
+                    .ok()
+                    .map(drop)
+            };
+            tokio::select! {
+                () = self.news.notified() => {}
+                Some(()) = turned => {}
+            }
         }
+    }
+
+    /// Says that the query has stopped giving batches. Clients go by the word before the colon.
+    fn notice(&mut self, phase: &Phase) -> Option<String> {
+        if std::mem::replace(&mut self.told, phase.name()) == phase.name() {
+            return None;
+        }
+        let name = self.relation.name();
+        let cause = match phase {
+            Phase::Finished => format!("\"{name}\" has read all that its trigger allows."),
+            _ => trouble(name, phase)?,
+        };
+        Some(format!("{}: {cause}", phase.name()))
     }
 
     fn read(&mut self) -> Result<Vec<Event>> {

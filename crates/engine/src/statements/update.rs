@@ -109,7 +109,7 @@ async fn change(
 }
 
 /// The user's expressions go in as trees, never as text.
-fn select_from(
+pub(super) fn select_from(
     table: &str,
     items: Vec<ast::SelectItem>,
     filter: Option<ast::Expr>,

@@ -1,5 +1,7 @@
 //! Arrow Flight. A command or a ticket is either UTF-8 SQL or a Flight SQL message.
 
+mod actions;
+mod cancel;
 mod encode;
 mod put;
 mod sql;
@@ -21,18 +23,23 @@ use rillway_sql::quote_name;
 use tonic::metadata::{BinaryMetadataValue, MetadataValue};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::connection::session;
 use crate::script::Script;
-use crate::{status, wire};
+use crate::{connection, status, wire};
+use cancel::{Readers, TicketId};
 
 type Answer<T> = Result<Response<T>, Status>;
 type Messages<T> = BoxStream<'static, Result<T, Status>>;
 
-pub struct Flight;
+#[derive(Default)]
+pub struct Flight {
+    readers: Readers,
+}
 
 /// What a descriptor or a ticket asks for.
 enum Wanted {
     Sql(String),
+    /// A ticket that `GetFlightInfo` gave.
+    Planned(TicketId, String),
     /// The ticket of a statement that has already run.
     Nothing,
     Metadata(Box<Command>),
@@ -46,7 +53,10 @@ impl Wanted {
             Some(Command::CommandPreparedStatementQuery(command)) => {
                 Self::Sql(sql::bound_text(&command.prepared_statement_handle)?)
             }
-            Some(Command::TicketStatementQuery(_)) => Self::Nothing,
+            Some(Command::TicketStatementQuery(ticket)) => {
+                let handle = cancel::parse_handle(&ticket.statement_handle)?;
+                handle.map_or(Self::Nothing, |(id, sql)| Self::Planned(id, sql))
+            }
             Some(command) => Self::Metadata(Box::new(command)),
         })
     }
@@ -57,6 +67,16 @@ impl Wanted {
             _ => Self::from_bytes(&descriptor.cmd),
         }
     }
+}
+
+/// The connection's session, in the request's own time zone if it names one.
+fn session<T>(request: &Request<T>) -> Result<Session, Status> {
+    let session = connection::session(request)?;
+    let Some(zone) = request.metadata().get(wire::TIMEZONE_HEADER) else {
+        return Ok(session);
+    };
+    let zone = String::from_utf8_lossy(zone.as_bytes());
+    session.in_timezone(&zone).map_err(status::from_engine)
 }
 
 fn text(bytes: &[u8]) -> Result<String, Status> {
@@ -98,12 +118,12 @@ fn info(
 /// Runs whatever has no result, since a driver may never fetch it.
 async fn plan(session: &Session, descriptor: FlightDescriptor) -> Result<FlightInfo, Status> {
     match Wanted::from_descriptor(&descriptor)? {
-        Wanted::Sql(sql) => {
+        Wanted::Sql(sql) | Wanted::Planned(_, sql) => {
             let mut script = Script::new(session, &sql)?;
             script.run_leading().await?;
             let schema = script.describe_last().await?;
             if !schema.fields().is_empty() {
-                return info(descriptor, &schema, script.last().to_owned());
+                return info(descriptor, &schema, cancel::ticket(script.last()));
             }
             script.complete().await?;
         }
@@ -118,8 +138,12 @@ async fn plan(session: &Session, descriptor: FlightDescriptor) -> Result<FlightI
     info(descriptor, &Schema::empty(), ticket)
 }
 
-async fn run(session: &Session, sql: &str) -> Answer<Messages<FlightData>> {
-    let result = Script::new(session, sql)?.run().await?;
+async fn run(session: &Session, sql: &str, must_end: bool) -> Answer<Messages<FlightData>> {
+    let mut script = Script::new(session, sql)?;
+    if must_end {
+        script = script.require_end("read it as a stream")?;
+    }
+    let result = script.run().await?;
     let mut answer = Response::new(encode::events(result.schema, result.events));
     let headers = answer.metadata_mut();
     headers.insert(
@@ -185,7 +209,9 @@ impl FlightService for Flight {
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Answer<SchemaResult> {
         let session = session(&request)?;
         let schema = match Wanted::from_descriptor(request.get_ref())? {
-            Wanted::Sql(sql) => Script::new(&session, &sql)?.describe_last().await?,
+            Wanted::Sql(sql) | Wanted::Planned(_, sql) => {
+                Script::new(&session, &sql)?.describe_last().await?
+            }
             Wanted::Nothing => Schema::empty().into(),
             Wanted::Metadata(command) => sql::metadata(&session, *command).await?.schema(),
         };
@@ -195,8 +221,13 @@ impl FlightService for Flight {
 
     async fn do_get(&self, request: Request<Ticket>) -> Answer<Self::DoGetStream> {
         let session = session(&request)?;
+        let must_end = request.metadata().contains_key(wire::WHOLE_RESULT_HEADER);
         let messages = match Wanted::from_bytes(&request.get_ref().ticket)? {
-            Wanted::Sql(sql) => return run(&session, &sql).await,
+            Wanted::Sql(sql) => return run(&session, &sql, must_end).await,
+            Wanted::Planned(id, sql) => {
+                let answer = run(&session, &sql, must_end).await?;
+                return Ok(answer.map(|messages| self.readers.admit(id, messages)));
+            }
             Wanted::Nothing => encode::events(Schema::empty().into(), stream::empty().boxed()),
             Wanted::Metadata(command) => encode::batch(sql::metadata(&session, *command).await?),
         };
@@ -226,13 +257,13 @@ impl FlightService for Flight {
     }
 
     async fn do_action(&self, request: Request<Action>) -> Answer<Self::DoActionStream> {
-        let body = sql::act(&session(&request)?, request.into_inner()).await?;
+        let body = actions::act(&session(&request)?, &self.readers, request.into_inner()).await?;
         let results = stream::iter(body).map(|body| Ok(arrow_flight::Result::new(body)));
         Ok(Response::new(results.boxed()))
     }
 
     async fn list_actions(&self, _: Request<Empty>) -> Answer<Self::ListActionsStream> {
-        let actions = sql::ACTIONS.map(|(name, description)| {
+        let actions = actions::ACTIONS.map(|(name, description)| {
             Ok(ActionType {
                 r#type: name.into(),
                 description: description.into(),

@@ -1,5 +1,6 @@
 //! The `rillway.v1` service, for clients that have no Arrow.
 
+mod queries;
 mod rows;
 
 mod proto {
@@ -20,7 +21,8 @@ use crate::status;
 use proto::event::Kind;
 pub use proto::rillway_server::RillwayServer;
 use proto::{
-    AcknowledgeRequest, AcknowledgeResponse, ExecuteRequest, ExecuteResponse, SubscribeRequest,
+    AcknowledgeRequest, AcknowledgeResponse, ExecuteRequest, ExecuteResponse, QueryStatusRequest,
+    QueryStatusResponse, SubscribeRequest,
 };
 
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
@@ -120,5 +122,14 @@ impl proto::rillway_server::Rillway for Grpc {
         let sql = format!("ACK {} {batch}", quote_name(name));
         Script::new(&session(&request)?, &sql)?.complete().await?;
         Ok(Response::new(AcknowledgeResponse {}))
+    }
+
+    async fn query_status(
+        &self,
+        request: Request<QueryStatusRequest>,
+    ) -> Answer<QueryStatusResponse> {
+        let name = request.get_ref().name.as_deref();
+        let queries = queries::status(&session(&request)?, name).await?;
+        Ok(Response::new(QueryStatusResponse { queries }))
     }
 }

@@ -1,20 +1,22 @@
 //! Parameters. Each becomes one typed literal in place of one lexeme, so no value is read as SQL.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
-use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::{DataType, Field, Schema};
-use arrow::util::display::array_value_to_string;
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use bytes::Bytes;
 use futures::TryStreamExt;
-use rillway_sql::{LexemeKind, lex, quote_string};
+use rillway_sql::{Lexeme, LexemeKind, lex};
 use tonic::Status;
 
-use super::ingest::sql_type;
+use super::literal::literal;
 use crate::flight::{Messages, text};
 use crate::status;
 
 const MAX_PARAMETERS: usize = u16::MAX as usize;
+/// Rows of parameters are joined into an `INSERT` of up to about this size.
+const INSERT_BYTES: usize = 4 << 20;
 
 /// In a handle it separates the statement as prepared, which can be bound again, from the
 /// statement as last bound. It is no part of any UTF-8 text.
@@ -92,10 +94,30 @@ impl<'a> Template<'a> {
         self.parameters > 0
     }
 
-    /// Flight SQL gives the null type to a parameter that takes any.
-    pub fn parameter_schema(&self) -> Schema {
-        let field = |number| Field::new(format!("${number}"), DataType::Null, true);
-        Schema::new((1..=self.parameters).map(field).collect::<Vec<_>>())
+    /// JDBC converts each value by its parameter's type, and can give none to one that has no type.
+    /// So a parameter of unknown type is said to be a string. Any type may be bound to any.
+    pub fn parameter_schema(&self, types: &HashMap<String, DataType>) -> Schema {
+        let field = |name: String| {
+            let data_type = match types.get(&name).cloned() {
+                None | Some(DataType::Null) => DataType::Utf8,
+                // JDBC sends a count of milliseconds, whatever unit it is told.
+                Some(DataType::Timestamp(_, zone)) => {
+                    DataType::Timestamp(TimeUnit::Millisecond, zone)
+                }
+                Some(known) => known,
+            };
+            Field::new(name, data_type, true)
+        };
+        Schema::new(self.names().map(field).collect::<Vec<_>>())
+    }
+
+    fn names(&self) -> impl Iterator<Item = String> {
+        (1..=self.parameters).map(|number| format!("${number}"))
+    }
+
+    /// With each `?` as `$1`, `$2` and so on.
+    pub fn numbered(&self) -> String {
+        self.fill(&self.names().collect::<Vec<_>>())
     }
 
     pub fn with_nulls(&self) -> String {
@@ -118,6 +140,25 @@ impl<'a> Template<'a> {
         (0..values.num_rows()).map(statement).collect()
     }
 
+    /// Like `statements`, but the rows of a plain `INSERT` share statements, and so commits.
+    pub fn updates(&self, values: &RecordBatch) -> Result<Vec<String>, Status> {
+        let Some(row) = values_row(self.sql)
+            .filter(|row| self.slots.iter().all(|(slot, _)| row.contains(&slot.start)))
+        else {
+            return self.statements(values);
+        };
+        let mut inserts: Vec<String> = Vec::new();
+        for filled in Template::new(&self.sql[row.clone()])?.statements(values)? {
+            match inserts.last_mut() {
+                Some(insert) if insert.len() + filled.len() < INSERT_BYTES => {
+                    insert.extend([",\n", &filled])
+                }
+                _ => inserts.push(self.sql[..row.start].to_owned() + &filled),
+            }
+        }
+        Ok(inserts)
+    }
+
     fn fill(&self, literals: &[String]) -> String {
         let (mut filled, mut copied) = (String::new(), 0);
         for (slot, value) in &self.slots {
@@ -129,28 +170,25 @@ impl<'a> Template<'a> {
     }
 }
 
-fn literal(column: &dyn Array, row: usize) -> Result<String, Status> {
-    let data_type = column.data_type();
-    if data_type.is_nested() {
-        return Err(status::invalid(
-            "a parameter cannot be an array, a map or a struct; bind JSON text and use from_json",
-        ));
-    }
-    if data_type.is_null() {
-        return Ok("NULL".into());
-    }
-    let sql_type = sql_type(data_type)?;
-    if column.is_null(row) {
-        return Ok(format!("CAST(NULL AS {sql_type})"));
-    }
-    let text = array_value_to_string(column, row).map_err(status::invalid)?;
-    Ok(match sql_type.as_str() {
-        "STRING" => quote_string(&text),
-        "BINARY" => format!("X'{text}'"),
-        // Left bare, a whole number fits any column that can hold it, and a LIMIT.
-        _ if data_type.is_integer() => text,
-        _ => format!("CAST({} AS {sql_type})", quote_string(&text)),
-    })
+/// Where the one row of `INSERT … VALUES (…)` stands, if `sql` is that and nothing more.
+fn values_row(sql: &str) -> Option<Range<usize>> {
+    let mut lexemes = lex(sql).filter(|lexeme| !lexeme.is_blank());
+    lexemes.next().filter(|first| first.is_word("INSERT"))?;
+    let ends_target = |lexeme: &Lexeme| {
+        lexeme.text == ";" || lexeme.is_word("SELECT") || lexeme.is_word("VALUES")
+    };
+    lexemes
+        .find(ends_target)
+        .filter(|end| end.is_word("VALUES"))?;
+    let open = lexemes.next().filter(|open| open.text == "(")?;
+    let mut depth = 1;
+    let close = lexemes.find(|lexeme| {
+        depth += i32::from(lexeme.text == "(") - i32::from(lexeme.text == ")");
+        depth == 0
+    })?;
+    // A subquery in one row would not see the rows before it.
+    let is_plain = !lex(sql).any(|lexeme| lexeme.is_word("SELECT"));
+    (is_plain && lexemes.all(|lexeme| lexeme.text == ";")).then(|| open.offset..close.range().end)
 }
 
 #[cfg(test)]
@@ -183,5 +221,25 @@ mod tests {
                 .statements(&values)
                 .is_err()
         );
+    }
+
+    #[test]
+    fn only_the_rows_of_a_plain_insert_are_joined() {
+        let numbers: ArrayRef = Arc::new(Int64Array::from(vec![1, 2]));
+        let values = RecordBatch::try_from_iter([("n", numbers)]).unwrap();
+        let updates = |sql| Template::new(sql).unwrap().updates(&values).unwrap();
+        assert_eq!(
+            updates("INSERT INTO t (n) VALUES (abs(?));"),
+            ["INSERT INTO t (n) VALUES (abs( 1 )),\n(abs( 2 ))"]
+        );
+        for other in [
+            "INSERT INTO t VALUES (?), (0)",
+            "INSERT INTO t VALUES (?); FLUSH",
+            "INSERT INTO t SELECT * FROM VALUES (?)",
+            "INSERT INTO t VALUES (? + (SELECT max(n) FROM t))",
+            "DELETE FROM t WHERE n IN (?)",
+        ] {
+            assert_eq!(updates(other).len(), 2, "{other}");
+        }
     }
 }

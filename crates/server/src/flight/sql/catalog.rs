@@ -5,9 +5,10 @@ use arrow::datatypes::Schema;
 use arrow_flight::sql::metadata::{SqlInfoData, SqlInfoDataBuilder};
 use arrow_flight::sql::{Command, CommandGetTables, SqlInfo, SqlSupportedTransaction};
 use rillway_engine::Session;
+use rillway_sql::KEYWORDS;
 use tonic::Status;
 
-use super::unsupported;
+use super::{keys, unsupported};
 use crate::flight::select_all;
 use crate::script::Script;
 use crate::status;
@@ -57,6 +58,12 @@ pub async fn metadata(session: &Session, command: Command) -> Result<RecordBatch
             builder.build()
         }
         Command::CommandGetTables(command) => return tables(session, command).await,
+        Command::CommandGetPrimaryKeys(command) => {
+            return keys::primary(session, &command.table).await;
+        }
+        Command::CommandGetImportedKeys(_)
+        | Command::CommandGetExportedKeys(_)
+        | Command::CommandGetCrossReference(_) => Ok(keys::foreign()),
         other => return Err(unsupported(&other)),
     };
     rows.map_err(status::invalid)
@@ -90,8 +97,25 @@ fn server_info() -> Result<SqlInfoData, Status> {
         SqlInfo::FlightSqlServerTransaction,
         SqlSupportedTransaction::None as i32,
     );
-    info.append(SqlInfo::FlightSqlServerCancel, false);
+    info.append(SqlInfo::FlightSqlServerCancel, true);
     info.append(SqlInfo::FlightSqlServerBulkIngestion, true);
     info.append(SqlInfo::SqlIdentifierQuoteChar, "\"");
+    info.append(SqlInfo::SqlSearchStringEscape, "\\");
+    info.append(SqlInfo::SqlExtraNameCharacters, "");
+    info.append(SqlInfo::SqlCatalogTerm, "catalog");
+    info.append(SqlInfo::SqlSchemaTerm, "schema");
+    info.append(SqlInfo::SqlProcedureTerm, "function");
+    info.append(SqlInfo::SqlKeywords, KEYWORDS);
+    info.append(SqlInfo::SqlSupportsColumnAliasing, true);
+    info.append(SqlInfo::SqlNullPlusNullIsNull, true);
+    for absent in [
+        SqlInfo::SqlDdlCatalog,
+        SqlInfo::SqlDdlSchema,
+        SqlInfo::SqlTransactionsSupported,
+        SqlInfo::SqlSavepointsSupported,
+        SqlInfo::SqlStoredProceduresSupported,
+    ] {
+        info.append(absent, false);
+    }
     info.build().map_err(status::internal)
 }

@@ -6,14 +6,18 @@
 mod bind;
 mod catalog;
 mod ingest;
+mod keys;
+mod literal;
+
+use std::collections::HashMap;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use arrow_flight::PutResult;
 use arrow_flight::sql::{
     ActionCreatePreparedStatementResult, Any, Command, DoPutPreparedStatementResult,
-    DoPutUpdateResult, ProstMessageExt,
+    DoPutUpdateResult,
 };
-use arrow_flight::{Action, PutResult};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use prost::Message;
@@ -30,16 +34,6 @@ pub use catalog::{metadata, relations};
 
 const TYPE_PREFIX: &str = "type.googleapis.com/arrow.flight.protocol.sql.";
 
-const PREPARE: &str = "CreatePreparedStatement";
-const CLOSE: &str = "ClosePreparedStatement";
-pub const ACTIONS: [(&str, &str); 2] = [
-    (
-        PREPARE,
-        "Checks a statement and gives its handle and schemas.",
-    ),
-    (CLOSE, "Ends the use of a handle."),
-];
-
 /// The Flight SQL message in `bytes`, or `None` if they are something else.
 pub fn command(bytes: &Bytes) -> Result<Option<Command>, Status> {
     let any = Any::decode(bytes.clone()).ok();
@@ -54,23 +48,7 @@ fn unsupported(command: &Command) -> Status {
     Status::unimplemented(format!("Flight SQL's {name:.80} is not supported here"))
 }
 
-/// The body of the action's result, if it has one.
-pub async fn act(session: &Session, action: Action) -> Result<Option<Vec<u8>>, Status> {
-    match (action.r#type.as_str(), command(&action.body)?) {
-        (PREPARE, Some(Command::ActionCreatePreparedStatementRequest(request))) => Ok(Some(
-            prepare(session, request.query)
-                .await?
-                .as_any()
-                .encode_to_vec(),
-        )),
-        (CLOSE, _) => Ok(None),
-        (name, _) => Err(Status::unimplemented(format!(
-            "there is no action \"{name:.80}\"; send SQL as the ticket of DoGet"
-        ))),
-    }
-}
-
-async fn prepare(
+pub async fn prepare(
     session: &Session,
     sql: String,
 ) -> Result<ActionCreatePreparedStatementResult, Status> {
@@ -83,7 +61,14 @@ async fn prepare(
         Err(_) if template.has_parameters() || !script.is_single() => Schema::empty().into(),
         Err(status) => return Err(status),
     };
-    let parameter_schema = schema_bytes(&template.parameter_schema())?;
+    let mut types = HashMap::new();
+    if template.has_parameters() {
+        // A statement whose parameters defeat the planner may still run once they have values.
+        types = status::call(session.parameter_types(&template.numbered()))
+            .await
+            .unwrap_or_default();
+    }
+    let parameter_schema = schema_bytes(&template.parameter_schema(&types))?;
     Ok(ActionCreatePreparedStatementResult {
         dataset_schema: schema_bytes(&schema)?,
         parameter_schema,
@@ -146,7 +131,7 @@ async fn update_each(
     }
     let mut changed = 0;
     while let Some(values) = batches.try_next().await? {
-        for statement in template.statements(&values)? {
+        for statement in template.updates(&values)? {
             changed += update(session, &statement).await?;
         }
     }
