@@ -29,10 +29,10 @@ class Server:
         self.process = subprocess.Popen(self.command, stdout=subprocess.PIPE, text=True)
         assert self.process.stdout
         with self.process.stdout as output:
-            address = output.readline().removeprefix("listening on ").strip()
-        if not address:
+            self.address = output.readline().removeprefix("listening on ").strip()
+        if not self.address:
             raise RuntimeError(f"the server ended with status {self.process.wait()}")
-        self.client = flight.connect(f"grpc://{address}")
+        self.client = flight.connect(f"grpc://{self.address}")
 
     def kill(self) -> None:
         self.process.kill()
