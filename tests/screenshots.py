@@ -51,7 +51,7 @@ def send_clicks(server: Server, done: threading.Event) -> None:
 
 def photograph(address: str, folder: Path) -> None:
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1360, "height": 800}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1360, "height": 930}, device_scale_factor=1.5)
         for route in ("query/slow_pages", "query/areas", "query/slowest", "queries", "late", "sql"):
             page.goto(f"http://{address}/#/{route}")
             if route == "sql":

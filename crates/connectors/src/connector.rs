@@ -65,6 +65,11 @@ pub trait Connector: Send + Sync {
     /// Fails if the table cannot be read.
     fn start_position(&self, bounded: bool) -> Result<Position>;
 
+    /// If a new stream starts at the table's end: the option that makes it read what is there.
+    fn skips_existing(&self) -> Option<&'static str> {
+        None
+    }
+
     /// `position` moved to `target`, or `None` if the connector cannot seek.
     fn seek(&self, _position: &Position, _target: &Seek) -> Result<Option<Position>> {
         Ok(None)

@@ -1,8 +1,9 @@
 //! What the queries are doing, for `rillway.queries`, the metrics and the console.
 
+use std::time::Duration;
+
 use rillway_operators::NO_WATERMARK;
-use rillway_plan::Node;
-use rillway_runtime::{Counters, Status};
+use rillway_runtime::{Counters, NodeWork, Phase, Status};
 use rillway_sql::redact;
 use serde::Serialize;
 
@@ -24,11 +25,15 @@ pub struct QueryReport {
     /// In microseconds.
     pub watermark: Option<i64>,
     pub lag: Option<u64>,
-    /// Since the query last started, committed or not. Rates are smoother from these.
+    /// Committed or not. Rates are smoother from these.
     #[serde(skip)]
-    pub live_rows_in: u64,
+    pub live: Counters,
+    /// The time in commits since the query last started.
     #[serde(skip)]
-    pub live_rows_out: u64,
+    pub committing: Duration,
+    /// How long the sink has kept the query waiting.
+    #[serde(skip)]
+    pub sink_wait: Duration,
 }
 
 #[derive(Debug, Serialize)]
@@ -47,6 +52,7 @@ pub struct PlanNode {
     pub inputs: Vec<usize>,
     /// Given since the query last started.
     pub rows: u64,
+    pub notes: Vec<String>,
 }
 
 impl Session {
@@ -71,7 +77,8 @@ impl Session {
             let nodes = plan.nodes.iter().enumerate().map(|(id, node)| PlanNode {
                 description: plan.describe(id),
                 inputs: node.inputs().to_vec(),
-                rows: status.node_rows.get(id).copied().unwrap_or(0),
+                rows: status.activity.node(id).work.rows,
+                notes: notes(&status.activity.node(id).work),
             });
             detail.nodes = nodes.collect();
         }
@@ -102,8 +109,8 @@ pub(crate) fn reports(shared: &Shared, catalog: &Catalog) -> Vec<QueryReport> {
 
 fn report(object: &Object, status: &Status) -> QueryReport {
     let name = &object.record.name;
-    let nodes = object.query().into_iter().flat_map(|q| &q.job.plan.nodes);
-    let scanned = (nodes.zip(&status.node_rows)).filter(|(node, _)| matches!(node, Node::Scan(_)));
+    let activity = &status.activity;
+    let waiting = activity.sink_busy_since.filter(|_| status.phase.is_live());
     QueryReport {
         name: name.clone(),
         kind: object.kind().to_string(),
@@ -111,8 +118,21 @@ fn report(object: &Object, status: &Status) -> QueryReport {
         error: trouble(name, &status.phase),
         counters: status.counters,
         watermark: Some(status.watermark).filter(|&time| time != NO_WATERMARK),
-        lag: status.lag,
-        live_rows_in: scanned.map(|(_, rows)| rows).sum(),
-        live_rows_out: status.node_rows.last().copied().unwrap_or(0),
+        // A failed query no longer looks at its sources.
+        lag: status
+            .lag
+            .filter(|_| !matches!(status.phase, Phase::Failed(_))),
+        live: activity.counters,
+        committing: activity.committing,
+        sink_wait: waiting.map(|since| since.elapsed()).unwrap_or_default(),
     }
+}
+
+/// What a node has set aside, if anything, and its time.
+pub(crate) fn notes(work: &NodeWork) -> Vec<String> {
+    let counts = [("late", work.late), ("rejected", work.rejected)].into_iter();
+    let set_aside = counts.filter(|&(_, count)| count > 0);
+    (set_aside.map(|(kind, count)| format!("{kind}: {count}")))
+        .chain([format!("time: {} ms", work.busy.as_millis())])
+        .collect()
 }

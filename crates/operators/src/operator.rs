@@ -117,6 +117,11 @@ pub trait Operator {
         0
     }
 
+    /// The watermark that would close its next window, for `WHY`. Cheap enough for every step.
+    fn closes_at(&self) -> Option<i64> {
+        None
+    }
+
     /// The least `now` at which a step without rows may give output.
     fn wake_at(&self) -> Option<i64> {
         None

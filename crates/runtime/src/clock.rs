@@ -92,6 +92,9 @@ pub struct Holder {
     /// `None` when the whole table is at its end.
     pub partition: Option<Arc<str>>,
     pub greatest: i64,
+    /// The greatest event time of any of the table's partitions.
+    pub ahead: i64,
+    pub delay: i64,
 }
 
 struct PartitionTime {
@@ -302,6 +305,8 @@ impl Clocks {
             scan: clock.spec.scan,
             partition: slowest.map(|partition| partition.name.clone()),
             greatest: slowest.map_or(clock.greatest, |partition| clock.time_of(partition)),
+            ahead: clock.greatest,
+            delay: clock.spec.delay,
         })
     }
 }

@@ -16,6 +16,7 @@ use crate::checkpoint::{Checkpoint, Prepared};
 use crate::relation::{Relation, Shape, Write};
 use crate::set_aside::SetAsideRow;
 use crate::sinks::OpenSink;
+use crate::status::{note, waiting_for_sink};
 use crate::{Failure, Result, Runtime, Status};
 
 /// Where an epoch's output goes when it commits.
@@ -97,7 +98,9 @@ impl Committer {
         }
         let _spool = target.hold_spool();
         let held = match &mut target {
-            Target::Transactional(open) => open.sink.recover()?,
+            Target::Transactional(open) => {
+                waiting_for_sink(&status, || Ok(open.sink.recover()?))?
+            }
             _ => checkpoint.marker,
         };
         reach("recover.fenced")?;
@@ -183,20 +186,25 @@ impl Committer {
             Prepared {
                 checkpoint,
                 set_aside,
-            } = rejections.during(prepared, send)?;
+            } = waiting_for_sink(&self.status, || rejections.during(prepared, send))?;
             reach("commit.sent")?;
             self.rejected += checkpoint.counters.rows_rejected - rejected_before;
             self.marker = Some(marker);
             waited = sending.elapsed();
         }
         self.conclude(transaction, checkpoint, &set_aside, payloads)?;
-        Ok(started.elapsed().saturating_sub(waited))
+        let took = started.elapsed();
+        note(&self.status, |activity| activity.committing += took);
+        Ok(took.saturating_sub(waited))
     }
 
     /// Makes visible what the sink has committed and holds back.
     pub fn publish(&mut self) -> Result<()> {
         let _spool = self.target.hold_spool();
-        self.target.publish()
+        match self.publish_due() {
+            Some(_) => waiting_for_sink(&self.status, || self.target.publish()),
+            None => self.target.publish(),
+        }
     }
 
     pub fn publish_due(&self) -> Option<Instant> {

@@ -1,5 +1,6 @@
 //! Runs stream plans: steps, exchange, watermarks, commits and recovery.
 
+mod activity;
 mod checkpoint;
 mod client;
 mod clock;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+pub use activity::{Activity, NodeActivity, NodeWork};
 use arrow::array::{Array, RecordBatch};
 pub use checkpoint::{Checkpoint, Counters};
 pub use client::{Event, client_schema, with_diff_field, with_diffs};

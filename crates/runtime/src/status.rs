@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use rillway_connectors::Position;
+use tokio::sync::watch;
 
 use crate::checkpoint::{Checkpoint, Counters};
-use crate::{Failure, Holder};
+use crate::{Activity, Failure, Holder, Result};
 
 #[derive(Clone, Debug)]
 pub enum Phase {
@@ -41,8 +42,7 @@ pub struct Status {
     pub positions: Vec<Position>,
     pub lag: Option<u64>,
     pub holder: Option<Holder>,
-    /// By plan node: the rows that it has given since the query last started.
-    pub node_rows: Vec<u64>,
+    pub activity: Activity,
     /// When a step or a commit last ended.
     pub progressed: Instant,
     /// Its batches wait to be acknowledged, and it reads no more until then.
@@ -58,7 +58,7 @@ impl Status {
             positions: checkpoint.positions.clone(),
             lag: None,
             holder: None,
-            node_rows: Vec::new(),
+            activity: Activity::new(checkpoint.counters),
             progressed: Instant::now(),
             held_back: false,
         }
@@ -70,4 +70,28 @@ impl Status {
         self.positions = checkpoint.positions;
         self.progressed = Instant::now();
     }
+}
+
+/// Shows the query as waiting for its sink, until a call like this one succeeds.
+pub(crate) fn waiting_for_sink<T>(
+    status: &watch::Sender<Status>,
+    call: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let started = Instant::now();
+    note(status, |activity| {
+        _ = activity.sink_busy_since.get_or_insert(started)
+    });
+    let answer = call()?;
+    note(status, |activity| {
+        (activity.sink_busy_since, activity.sink_took) = (None, started.elapsed());
+    });
+    Ok(answer)
+}
+
+/// Wakes nobody, since nothing waits on a query's activity.
+pub(crate) fn note(status: &watch::Sender<Status>, change: impl FnOnce(&mut Activity)) {
+    status.send_if_modified(|status| {
+        change(&mut status.activity);
+        false
+    });
 }

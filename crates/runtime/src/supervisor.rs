@@ -67,6 +67,8 @@ impl Drop for Running {
 
 /// The query's own end of its handle.
 pub(crate) struct Control {
+    /// For the log. A client's query has none, and the client is told instead.
+    name: Option<String>,
     pub status: watch::Sender<Status>,
     pub wake: Waker,
     woken: Receiver<()>,
@@ -114,6 +116,11 @@ impl Control {
 
     /// Shows an outage, and sleeps longer each time. Only a stop cuts it short.
     pub fn back_off(&mut self, cause: String) {
+        if let Some(query) = &self.name
+            && self.back_off == FIRST_BACK_OFF
+        {
+            tracing::warn!(query, cause, "a query is retrying");
+        }
         self.probation = None;
         self.status
             .send_modify(|status| status.phase = Phase::Retrying(cause));
@@ -129,6 +136,9 @@ impl Control {
     /// That an attempt starts and reads does not show that it can commit.
     fn begin_probation(&mut self, rows: u64) {
         if self.back_off != FIRST_BACK_OFF {
+            if let Some(query) = &self.name {
+                tracing::info!(query, "a query has recovered");
+            }
             self.probation = Some((Instant::now() + PROBATION, rows));
         }
     }
@@ -156,6 +166,7 @@ impl Runtime {
         let (sender, commands) = unbounded();
         status.send_replace(Status::new(Phase::Running, &checkpoint));
         let control = Control {
+            name: job.is_durable().then(|| job.name.clone()),
             status,
             wake: wake.clone(),
             woken,
@@ -196,6 +207,13 @@ impl Runtime {
             self.store.commit(transaction).ok();
         }
         if let Some(phase) = phase {
+            match (&control.name, &phase) {
+                (Some(query), Phase::Failed(cause)) => {
+                    tracing::error!(query, %cause, "a query has failed")
+                }
+                (Some(query), _) => tracing::info!(query, "a query has finished"),
+                (None, _) => {}
+            }
             control.status.send_modify(|status| status.phase = phase);
         }
     }

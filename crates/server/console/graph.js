@@ -3,13 +3,13 @@
 import { html, svg } from "./dom.js";
 import { counted, printable } from "./format.js";
 
-const BOX_WIDTH = 400;
+const BOX_WIDTH = 460;
 const NARROW_BOX_WIDTH = 230;
-const BOX_HEIGHT = 50;
+const BOX_HEIGHT = 46;
 /** The room of an edge that passes through a layer. */
 const LANE_WIDTH = 16;
 const GAP_X = 18;
-const GAP_Y = 32;
+const GAP_Y = 28;
 
 /**
  * Puts each node one layer above its highest reader, with a lane wherever an edge crosses a layer.

@@ -1,7 +1,7 @@
 // Plots of a query's samples over time.
 
 import { html, svg } from "./dom.js";
-import { compact, duration } from "./format.js";
+import { compact } from "./format.js";
 
 export const RATES = [
   { key: "rate_in", label: "in", tone: "in" },
@@ -9,7 +9,8 @@ export const RATES = [
 ];
 export const LAG = [{ key: "lag", label: "unread", tone: "lag" }];
 
-const SHORTEST_SPAN_SECONDS = 60;
+const SHORTEST_SPAN = 60;
+const SPAN_STEP = 10;
 /** The drawing is stretched to its box, so these are not pixels. */
 const WIDTH = 1000;
 const HEIGHT = 100;
@@ -21,10 +22,9 @@ function ceiling(samples, series) {
   return power * [1, 2, 4, 6, 8, 10].find((step) => step * power >= greatest);
 }
 
-/** Whole minutes, so that the axis does not change with every sample. */
+/** In seconds. It grows by steps, so that the axis does not change with every sample. */
 function spanOf(samples) {
-  const steps = Math.ceil(samples.length / SHORTEST_SPAN_SECONDS);
-  return Math.max(1, steps) * SHORTEST_SPAN_SECONDS;
+  return Math.max(SHORTEST_SPAN, Math.ceil(samples.length / SPAN_STEP) * SPAN_STEP);
 }
 
 function drawing(samples, series, kind) {
@@ -60,7 +60,7 @@ export function plot(title, samples, series) {
       { class: "plot" },
       labels("y-axis", [top, top / 2, 0].map(compact)),
       drawing(samples, series, "curves"),
-      labels("x-axis", [`${duration(span)} ago`, `${duration(span / 2)} ago`, "now"]),
+      labels("x-axis", [`${span} s ago`, `${span / 2} s ago`, "now"]),
     ),
   );
 }

@@ -5,6 +5,7 @@ use rillway_sql::{Insert, Statement};
 
 use super::select::plan_stream;
 use crate::catalog::{Binder, Bound, Object, Record, Rows, Scope, Target, Text};
+use crate::monitor::notes;
 use crate::{Error, Response, Result};
 
 const COLUMN: &str = "plan";
@@ -66,10 +67,8 @@ pub(crate) fn object(scope: &Scope, name: &str, analyze: bool) -> Result<Respons
         .zip(scope.shared.runs.status(name))
         .ok_or_else(not_running)?;
     let rows = |node: usize| {
-        Some(format!(
-            "rows: {}",
-            status.node_rows.get(node).unwrap_or(&0)
-        ))
+        let work = status.activity.node(node).work;
+        Some(format!("rows: {}, {}", work.rows, notes(&work).join(", ")))
     };
     Response::lines(COLUMN, &query.job.plan.explain_with(rows))
 }

@@ -7,16 +7,15 @@ use arrow::datatypes::SchemaRef;
 use futures::future::OptionFuture;
 use futures::stream;
 use futures::{Stream, StreamExt, TryStreamExt};
-use rillway_functions::Tz;
 use rillway_plan::{StreamOptions, StreamPlan};
 use rillway_runtime::{
     Checkpoint, Destination, Failure, Job, Phase, Running, Status, client_schema,
 };
-use rillway_sql::{Emit, EmitMode, Trigger, ast};
+use rillway_sql::{Emit, EmitMode, ast};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::why::obstacles;
+use super::why::Diagnosis;
 use crate::catalog::{Scope, stream_inputs};
 use crate::progress::Meter;
 use crate::{
@@ -104,15 +103,14 @@ pub(crate) fn stream(scope: &Scope, query: &ast::Query, emit: Emit) -> Result<Re
         cache: None,
     };
     let (publisher, status) = watch::channel(Status::new(Phase::Running, &checkpoint));
+    let diagnosis = Diagnosis::of(&job, scope.timezone);
     let running = shared.runtime.start(job, checkpoint, publisher)?;
     let watched = Watched {
         events,
         _meter: scope.meters.add_stream(plan.clone(), status.clone()),
         status,
         retrying: false,
-        plan: plan.clone(),
-        trigger: emit.trigger,
-        timezone: scope.timezone,
+        diagnosis,
         explain_at: Some(Instant::now() + SILENCE),
         _running: running,
     };
@@ -126,9 +124,7 @@ struct Watched {
     events: mpsc::Receiver<Event>,
     status: watch::Receiver<Status>,
     retrying: bool,
-    plan: Arc<StreamPlan>,
-    trigger: Trigger,
-    timezone: Tz,
+    diagnosis: Diagnosis,
     /// When to say why no row has come, until one has.
     explain_at: Option<Instant>,
     _running: Running,
@@ -151,7 +147,7 @@ impl Watched {
                 Some(()) = OptionFuture::from(self.explain_at.map(sleep_until)) => {
                     self.explain_at = None;
                     let status = self.status.borrow();
-                    let why = obstacles(&self.plan, self.trigger, &status, self.timezone).join(" ");
+                    let why = self.diagnosis.obstacles(&status).join(" ");
                     return Ok(Some(Event::Notice(format!("No rows yet. {why}"))));
                 }
                 Some(phase) = turned => {

@@ -9,6 +9,8 @@ use crate::{BackingError, NEVER, Slot};
 
 /// How often to ask the backing for due keys, when it alone knows their times.
 const POLL_MICROS: i64 = 250_000;
+/// How many queued entries `first_due` looks at, since some may be postponed or gone.
+const GLANCE: usize = 32;
 
 type Bucket = SmallVec<[Slot; 4]>;
 
@@ -109,6 +111,14 @@ impl<S: SlotState> Cache<S> {
             }
         }
         Ok(taken)
+    }
+
+    /// When the cached entry at the head of the queue is due. It is for people, and cheap: one
+    /// that is not cached may be due sooner.
+    pub fn first_due(&self) -> Option<i64> {
+        let queued = self.queue.buckets.values().flatten().take(GLANCE);
+        let times = queued.map(|&slot| self.due(slot));
+        times.min().filter(|&due| due != NEVER)
     }
 
     /// A time at which to call `take_due` next. It may find nothing.

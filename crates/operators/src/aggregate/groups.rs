@@ -264,6 +264,11 @@ impl Operator for Groups {
         self.cache.memory() + self.candidates.trees.memory() + self.distinct.seen.memory()
     }
 
+    fn closes_at(&self) -> Option<i64> {
+        let closes = self.plan.lifetime.follows_watermark();
+        self.cache.first_due().filter(|_| closes)
+    }
+
     fn wake_at(&self) -> Option<i64> {
         if self.owes_empty_result {
             return Some(i64::MIN);

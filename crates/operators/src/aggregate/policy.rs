@@ -62,6 +62,10 @@ impl Lifetime {
         }
     }
 
+    pub fn follows_watermark(&self) -> bool {
+        matches!(self.close, Close::Watermark { .. } | Close::Key { .. })
+    }
+
     /// Whether groups that are freed are also retracted.
     pub fn retracts(&self, emit: Emit) -> bool {
         self.ttl.is_some() && emit == Emit::Changes
@@ -75,8 +79,7 @@ impl Lifetime {
     /// Whether a group that ends at `end` had closed before this step.
     #[inline]
     pub fn had_closed(&self, end: i64, tick: &Tick) -> bool {
-        matches!(self.close, Close::Watermark { .. } | Close::Key { .. })
-            && self.due(end, tick) <= tick.late_before
+        self.follows_watermark() && self.due(end, tick) <= tick.late_before
     }
 
     pub fn describe(&self) -> String {

@@ -265,6 +265,11 @@ impl Operator for Sessions {
         self.cache.memory()
     }
 
+    fn closes_at(&self) -> Option<i64> {
+        let closes = self.plan.lifetime.follows_watermark();
+        self.cache.first_due().filter(|_| closes)
+    }
+
     fn wake_at(&self) -> Option<i64> {
         self.cache
             .next_due()

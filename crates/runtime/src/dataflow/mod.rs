@@ -13,7 +13,7 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
-pub(crate) use step::{Rejection, Report, Save, ScanChunk, Slice, Step, add_each};
+pub(crate) use step::{Rejection, Report, Save, ScanChunk, Slice, Step};
 use timely::WorkerConfig;
 use timely::communication::allocator::ProcessBuilder;
 use timely::communication::{Allocator, Hooks};

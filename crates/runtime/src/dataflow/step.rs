@@ -9,6 +9,7 @@ use rillway_connectors::{Chunk, Partition, Payload};
 use rillway_operators::Tick;
 use serde::{Deserialize, Serialize};
 
+use crate::NodeWork;
 use crate::clock::{Clocks, Observation};
 use crate::set_aside::SetAsideRow;
 
@@ -138,8 +139,7 @@ pub(crate) struct Report {
     pub rows_in: u64,
     pub rows_out: u64,
     pub rows_future: u64,
-    /// By node: the rows that it gave.
-    pub node_rows: Vec<u64>,
+    pub nodes: Vec<NodeWork>,
     pub memory: usize,
     pub wake_at: Option<i64>,
     pub saving: Duration,
@@ -152,17 +152,13 @@ impl Report {
         self.rows_in += other.rows_in;
         self.rows_out += other.rows_out;
         self.rows_future += other.rows_future;
-        add_each(&mut self.node_rows, &other.node_rows);
+        self.nodes.resize(other.nodes.len(), NodeWork::default());
+        for (own, other) in self.nodes.iter_mut().zip(&other.nodes) {
+            own.add(other);
+        }
         self.memory += other.memory;
         self.wake_at = self.wake_at.into_iter().chain(other.wake_at).min();
         self.saving = self.saving.max(other.saving);
         self
-    }
-}
-
-pub(crate) fn add_each(totals: &mut Vec<u64>, counts: &[u64]) {
-    totals.resize(counts.len(), 0);
-    for (total, count) in totals.iter_mut().zip(counts) {
-        *total += count;
     }
 }

@@ -17,7 +17,7 @@ use super::step::{Order, Rejection, Report, ScanChunk, Step};
 use super::topology::{Edge, Topology};
 use crate::clock::{Observation, Span};
 use crate::set_aside::SetAsideRow;
-use crate::{Failure, Result};
+use crate::{Failure, NodeWork, Result};
 
 /// What all workers of an attempt share.
 pub(crate) struct Blueprints {
@@ -82,7 +82,7 @@ impl Worker {
                 ..Order::default()
             },
             report: Report {
-                node_rows: vec![0; self.operators.len()],
+                nodes: vec![NodeWork::default(); self.operators.len()],
                 ..Report::default()
             },
             worker: self,
@@ -117,7 +117,9 @@ impl Worker {
 
     fn finish(&mut self, step: &Step, mut report: Report) -> Result<Report> {
         let started = Instant::now();
-        for operator in self.operators.iter_mut().flatten() {
+        for (operator, work) in self.operators.iter_mut().zip(&mut report.nodes) {
+            let Some(operator) = operator else { continue };
+            work.closes_at = operator.closes_at();
             if let Some(save) = step.save {
                 operator.save(save.epoch)?;
                 if save.evict {
@@ -154,7 +156,11 @@ impl Pass<'_> {
         }
         while let Some((index, ScanChunk { scan, chunk })) = self.step.claim() {
             self.order.chunk = index;
+            let started = Instant::now();
             let decoded = chunk.decode()?;
+            let work = &mut self.report.nodes[self.topology.scans[*scan]];
+            work.busy += started.elapsed();
+            work.rejected += decoded.malformed.len() as u64;
             let length = decoded.batch.num_rows();
             self.report.rows_in += (length + decoded.malformed.len()) as u64 + decoded.skipped;
             for (original, reason) in decoded.malformed {
@@ -220,7 +226,9 @@ impl Pass<'_> {
             return Ok(());
         };
         let mut output = Output::default();
+        let started = Instant::now();
         call(operator.as_mut(), &self.tick, &mut output)?;
+        self.report.nodes[node].add_call(started.elapsed(), &output);
         output
             .set_aside
             .into_iter()
@@ -237,7 +245,7 @@ impl Pass<'_> {
         if rows.is_empty() && self.topology.plan.mode != EmitMode::Complete {
             return Ok(());
         }
-        self.report.node_rows[from] += rows.len() as u64;
+        self.report.nodes[from].rows += rows.len() as u64;
         let Some((last, others)) = self.topology.edges[from].split_last() else {
             return self.encode(rows);
         };

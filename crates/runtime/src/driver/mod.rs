@@ -22,7 +22,7 @@ pub(crate) use triage::Triage;
 use crate::checkpoint::Checkpoint;
 use crate::clock::{Clocks, IDLE_TICK};
 use crate::commit::{Committer, Epoch};
-use crate::dataflow::{Blueprints, Dataflow, Save, Slice, Step, Topology, add_each};
+use crate::dataflow::{Blueprints, Dataflow, Save, Slice, Step, Topology};
 use crate::memory::Share;
 use crate::relation::Relation;
 use crate::supervisor::{Command, Control};
@@ -339,14 +339,14 @@ impl<'a> Driver<'a> {
             self.emitted = Instant::now();
         }
         self.control.status.send_modify(|status| {
-            add_each(&mut status.node_rows, &report.node_rows);
+            (status.activity).stepped(&self.job.plan, &report.nodes, self.progress.counters);
             status.progressed = Instant::now();
         });
 
         self.outputs
             .gather(report.payloads.into_iter().map(|(_, payload)| payload))?;
         if turn.emit || !self.schedule.batches() {
-            let rejected = self.outputs.deliver(epoch)?;
+            let rejected = self.outputs.deliver(epoch, &self.control.status)?;
             self.triage
                 .judge_rejected(self.job, rejected, &mut self.progress.counters)?;
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rillway_connectors::{Encoder, Marker, Payload, Rejected, Sink, Waker};
 use rillway_failpoint::reach;
 use rillway_plan::EmitMode;
+use tokio::sync::watch;
 
 use crate::client::ClientSink;
 use crate::commit::Target;
@@ -12,6 +13,7 @@ use crate::memory::Share;
 use crate::rejections::Rejections;
 use crate::relation::Relation;
 use crate::sinks::OpenSink;
+use crate::status::{Status, waiting_for_sink};
 use crate::{Checkpoint, Destination, Endpoint, Failure, Job, Result, Runtime};
 
 pub(super) struct Outputs {
@@ -126,14 +128,15 @@ impl Outputs {
     }
 
     /// Gives an eager sink what has gathered, and returns the rows that it rejected.
-    pub fn deliver(&mut self, epoch: u64) -> Result<Vec<Rejected>> {
+    pub fn deliver(&mut self, epoch: u64, status: &watch::Sender<Status>) -> Result<Vec<Rejected>> {
         if let Some(sink) = &mut self.eager
             && !self.unsent.is_empty()
         {
             // A sink that is slow must not make other queries commit early.
             self.share.record(0);
             reach("deliver.before")?;
-            sink.commit(std::mem::take(&mut self.unsent), Marker { epoch, token: 0 })?;
+            let (payloads, marker) = (std::mem::take(&mut self.unsent), Marker { epoch, token: 0 });
+            waiting_for_sink(status, || Ok(sink.commit(payloads, marker)?))?;
             reach("deliver.after")?;
         }
         Ok(self.rejections.take_unjudged())

@@ -1,6 +1,7 @@
 //! A relation as a query's source.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
 use rillway_connectors::{
@@ -27,6 +28,7 @@ impl Relation {
             mark: 0,
             watermark: NO_WATERMARK,
             whole_batch_bytes: request.buffer_bytes,
+            samples: Default::default(),
             _wake: request.wake,
         }))
     }
@@ -42,7 +44,16 @@ struct RelationSource {
     watermark: i64,
     /// A batch up to this size goes into one step, whatever the step's limit.
     whole_batch_bytes: usize,
+    /// Of the last two polls that gave rows, the latest first. It may not be decoded yet.
+    samples: [Sample; 2],
     _wake: Waker,
+}
+
+/// The size of some batches, which is known only once workers have decoded them.
+#[derive(Default)]
+struct Sample {
+    batches: u64,
+    rows: Arc<AtomicU64>,
 }
 
 impl RelationSource {
@@ -54,6 +65,7 @@ impl RelationSource {
             batch,
             index,
             part,
+            decoded: self.samples[0].rows.clone(),
         })
     }
 }
@@ -95,6 +107,13 @@ impl Source for RelationSource {
         }
         if parts.is_empty() && self.watermark > before {
             return Ok(vec![self.chunk(head.last, (0, 0), None)]);
+        }
+        if let Some(((first, ..), (last, ..))) = parts.first().zip(parts.last()) {
+            self.samples.swap(0, 1);
+            self.samples[0] = Sample {
+                batches: last - first + 1,
+                rows: Arc::default(),
+            };
         }
         Ok(parts
             .into_iter()
@@ -140,8 +159,14 @@ impl Source for RelationSource {
         self.cursor.is_mid_batch()
     }
 
+    /// Takes the unread batches to be as large as those just read.
     fn lag(&self) -> Option<u64> {
-        (self.cursor.whole_through() >= Some(self.relation.head().last)).then_some(0)
+        let unread = (self.relation.head().last).saturating_sub(self.cursor.whole_through()?);
+        let estimate = |sample: &Sample| {
+            let rows = Some(sample.rows.load(Ordering::Relaxed)).filter(|&rows| rows > 0)?;
+            unread.saturating_mul(rows).checked_div(sample.batches)
+        };
+        (self.samples.iter().find_map(estimate)).or((unread == 0).then_some(0))
     }
 }
 
@@ -153,6 +178,7 @@ struct RelationChunk {
     /// The section of the batch, and the part of that.
     index: (u32, usize),
     part: Option<Part>,
+    decoded: Arc<AtomicU64>,
 }
 
 impl RelationChunk {
@@ -205,6 +231,7 @@ impl Chunk for RelationChunk {
 
     fn decode(&self) -> Result<Decoded> {
         let rows = self.rows()?;
+        self.decoded.fetch_add(rows.len() as u64, Ordering::Relaxed);
         Ok(Decoded {
             batch: rows.batch.project(&self.projection).map_err(fatal)?,
             diffs: rows.diffs.map(|diffs| diffs.values().to_vec()),

@@ -2,7 +2,7 @@
 
 import { explain, quoteString, select } from "../api.js";
 import { html, problem, route, update } from "../dom.js";
-import { counted, printable, whole } from "../format.js";
+import { printable } from "../format.js";
 import { grid } from "../grid.js";
 
 const PAGE_ROWS = 100;
@@ -12,36 +12,40 @@ const KINDS = {
 };
 
 export function setAsidePage(kind, query, signal) {
-  const rows = `rillway.${kind}_rows${query ? ` WHERE query = ${quoteString(query)}` : ""}`;
-  const button = (label, onclick) => html("button", { onclick, disabled: true }, label);
-  const older = button("Older", () => load(skipped + PAGE_ROWS, total));
-  const newer = button("Newer", () => load(skipped - PAGE_ROWS, total));
-  const again = button("Refresh", () => load(0));
+  const table = `rillway.${kind}_rows`;
+  const filter = query ? `query = ${quoteString(query)}` : "true";
+  const [older, newer] = ["Older", "Newer"].map((label) => html("button", {}, label));
+  const again = html("button", { onclick: () => load([]) }, "Refresh");
   const chooser = html("select", {
     "aria-label": "Query",
     onchange: () => (location.hash = route(kind, chooser.value || null)),
   });
   const range = html("span", { class: "muted" });
   const body = html("section", { class: "card flush" });
-  let [skipped, total] = [0, 0];
 
-  /** The total stays as it was counted, so that new rows do not shift the pages. */
-  async function load(skip, knownTotal) {
+  /** Rows are numbered before the filter, which may run in parallel and lose their order. */
+  const pageBefore = (place) => `
+    SELECT query, position, reason, row, raw, place
+    FROM (SELECT *, row_number() OVER () AS place FROM ${table})
+    WHERE ${filter} AND ${place ? `place < ${place}` : "true"}
+    ORDER BY place DESC LIMIT ${PAGE_ROWS + 1}`;
+
+  /** `trail` holds the place at which each newer page ended, so new rows do not shift a page. */
+  async function load(trail) {
     older.disabled = newer.disabled = again.disabled = true;
     try {
-      total = knownTotal ?? Number((await select(`SELECT count(*) FROM ${rows}`, signal)).rows[0][0]);
-      const length = Math.min(PAGE_ROWS, total - skip);
-      const sql = `SELECT * FROM ${rows} LIMIT ${length} OFFSET ${total - skip - length}`;
-      const page = await select(sql, signal);
-      const none = html("p", { class: "empty" }, `No ${kind} rows.`);
-      body.replaceChildren(total ? grid(page.columns, page.rows.reverse()) : none);
-      update(range, total > 0 && `${whole(skip + 1)}–${whole(skip + length)} of ${counted(total, "row")}`);
-      skipped = skip;
+      const { columns, rows } = await select(pageBefore(trail.at(-1)), signal);
+      const shown = rows.slice(0, PAGE_ROWS);
+      const cells = grid(columns.slice(0, -1), shown.map((row) => row.slice(0, -1)));
+      body.replaceChildren(rows.length ? cells : html("p", { class: "empty" }, `No ${kind} rows.`));
+      update(range, `Page ${trail.length + 1}, newest first`);
+      older.onclick = () => load([...trail, shown.at(-1).at(-1)]);
+      newer.onclick = () => load(trail.slice(0, -1));
+      older.disabled = rows.length <= PAGE_ROWS;
+      newer.disabled = trail.length === 0;
     } catch (error) {
       body.replaceChildren(problem(explain(error)));
     }
-    older.disabled = skipped + PAGE_ROWS >= total;
-    newer.disabled = skipped === 0;
     again.disabled = false;
   }
 
@@ -51,7 +55,7 @@ export function setAsidePage(kind, query, signal) {
     update(chooser, html("option", { value: "" }, "All queries"), [...names].map(option));
   }
 
-  load(0);
+  load([]);
   const element = html(
     "div",
     { class: "page" },

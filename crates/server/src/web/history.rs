@@ -50,28 +50,26 @@ impl History {
 
     fn sample(&self, queries: Vec<QueryReport>, elapsed: Duration) {
         let time = now_seconds();
-        // The counts start again when a query does.
-        let rate = |now: u64, before| {
-            now.checked_sub(before).unwrap_or(now) as f32 / elapsed.as_secs_f32()
-        };
+        // A count goes back when its query returns to the last commit.
+        let rate = |now: u64, before| now.saturating_sub(before) as f32 / elapsed.as_secs_f32();
         let mut all = self.0.lock();
         let mut known = std::mem::take(&mut *all);
         for query in queries {
             let mut series = known.remove(&query.name).unwrap_or(Series {
                 samples: VecDeque::new(),
-                rows_in: 0,
-                rows_out: 0,
+                rows_in: query.live.rows_in,
+                rows_out: query.live.rows_out,
             });
             if series.samples.len() == KEPT_SAMPLES {
                 series.samples.pop_front();
             }
             series.samples.push_back(Sample {
                 time,
-                rate_in: rate(query.live_rows_in, series.rows_in),
-                rate_out: rate(query.live_rows_out, series.rows_out),
+                rate_in: rate(query.live.rows_in, series.rows_in),
+                rate_out: rate(query.live.rows_out, series.rows_out),
                 lag: query.lag,
             });
-            (series.rows_in, series.rows_out) = (query.live_rows_in, query.live_rows_out);
+            (series.rows_in, series.rows_out) = (query.live.rows_in, query.live.rows_out);
             all.insert(query.name, series);
         }
     }

@@ -41,9 +41,19 @@ const COUNTERS: &[Reading] = &[
     ("commits", "Epochs committed", |q| {
         Some(q.counters.commits as f64)
     }),
+    (
+        "commit_seconds",
+        "Time in commits, with the wait for the sink",
+        |q| Some(q.committing.as_secs_f64()),
+    ),
 ];
 
 const GAUGES: &[Reading] = &[
+    (
+        "sink_wait_seconds",
+        "How long the sink has kept the query waiting",
+        |q| Some(q.sink_wait.as_secs_f64()),
+    ),
     ("lag_records", "Records not yet read", |q| {
         Some(q.lag? as f64)
     }),

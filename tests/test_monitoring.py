@@ -1,0 +1,89 @@
+"""Metrics, probes and the log."""
+
+import json
+from pathlib import Path
+
+import pytest
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+
+from harness.process import Server
+from harness.secured import fetch
+from harness.waiting import wait_for
+
+
+def metrics(server: Server, query: str) -> dict[str, float]:
+    """One query's samples, by the rest of their names and by any status."""
+    text = fetch(server, "/metrics").text
+    families = text_string_to_metric_families(text)  # type: ignore[no-untyped-call]
+    return {
+        sample.labels.get("status", sample.name.removeprefix("rillway_query_")): sample.value
+        for family in families
+        for sample in family.samples
+        if sample.labels.get("query") == query
+    }
+
+
+def test_metrics_agree_with_the_queries_table(server: Server) -> None:
+    name = 'odd "name\\\n'
+    server.run(
+        "CREATE TABLE t (ts TIMESTAMP, WATERMARK FOR ts AS ts)",
+        f"CREATE MATERIALIZED VIEW `{name}` AS SELECT count(*) FROM t GROUP BY window(ts, '1 day')",
+    )
+    assert "watermark_seconds" not in metrics(server, name)
+    for values in ("('2020-01-01')", "('2019-01-01'), ('2019-01-02'), (NULL), ('2999-01-01')"):
+        server.run(f"INSERT INTO t VALUES {values}", "FLUSH")
+    found = metrics(server, name)
+    expected = {
+        "rows_in_total": 5,
+        "rows_out_total": 2,
+        "rows_late_total": 2,
+        "rows_rejected_total": 1,
+        "rows_future_total": 1,
+        "watermark_seconds": 1577836800,
+        "sink_wait_seconds": 0,
+        "running": 1,
+        "failed": 0,
+    }
+    assert expected.items() <= found.items()
+    [(commits, state_bytes)] = server.rows("SELECT commits, state_bytes FROM rillway.queries")
+    assert (found["commits_total"], found["state_bytes"]) == (commits, state_bytes)
+    assert found["commit_seconds_total"] > 0
+    assert found["watermark_delay_seconds"] > 365 * 86400
+    assert "lag_records" in found
+
+    server.run(f"ALTER QUERY `{name}` PAUSE")
+    assert {"paused": 1, "running": 0}.items() <= metrics(server, name).items()
+    server.run(f"DROP MATERIALIZED VIEW `{name}`")
+    assert metrics(server, name) == {}
+
+
+def test_probes_pass_although_a_query_has_failed_and_the_log_says_why(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("RILLWAY_LOG_FORMAT", "json")
+    with Server(tmp_path, workers=1) as server:
+        create = "CREATE MATERIALIZED VIEW v AS SELECT 1 DIV n FROM t"
+        server.run("CREATE TABLE t (n INT)", create, "INSERT INTO t VALUES (0)")
+        server.wait_for_status("v", status="failed")
+        assert [fetch(server, path).status for path in ("/healthz", "/readyz")] == [200, 200]
+        assert fetch(server, "/absent").status == 404
+
+        log = wait_for(server.serve.stderr, lambda log: "has failed" in log)
+        events = {event["message"]: event for event in map(json.loads, log.splitlines())}
+        assert events["the server is ready"]["address"] == server.address
+        assert events["ran a statement"]["statement"] == create
+        failure = events["a query has failed"]
+        assert (failure["level"], failure["query"]) == ("ERROR", "v")
+        assert "zero" in failure["cause"].lower()
+
+
+def test_an_inner_tables_lag_is_estimated_from_its_batches(server: Server) -> None:
+    ten_rows = "INSERT INTO t SELECT explode(sequence(1, 10))"
+    server.run(
+        "CREATE TABLE t (n INT)",
+        "CREATE MATERIALIZED VIEW v AS SELECT n FROM t EMIT APPEND TRIGGER EVERY '1 day'",
+        *(ten_rows, "FLUSH", ten_rows, ten_rows),
+    )
+    wait_for(lambda: metrics(server, "v").get("lag_records") == 20)
+    server.run("FLUSH")
+    wait_for(lambda: metrics(server, "v").get("lag_records") == 0)
