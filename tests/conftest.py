@@ -10,6 +10,7 @@ from harness.kafka import Broker  # noqa: E402
 from harness.mariadb import MariaDb  # noqa: E402
 from harness.postgres import Postgres  # noqa: E402
 from harness.process import Server  # noqa: E402
+from harness.registry import Registry  # noqa: E402
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -64,3 +65,10 @@ def database(request: pytest.FixtureRequest) -> Database:
     """Runs the test twice: on PostgreSQL and on MariaDB."""
     chosen: Database = request.getfixturevalue(request.param)
     return chosen
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Registry]:
+    with Registry(tmp_path_factory.mktemp("registry") / "log") as registry:
+        registry.wait_until_ready()
+        yield registry

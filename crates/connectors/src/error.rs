@@ -1,5 +1,7 @@
 //! Connector failures, split by what the caller can do about them.
 
+use arrow::error::ArrowError;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ConnectorError {
     /// The definition or the statement is wrong.
@@ -22,6 +24,11 @@ impl ConnectorError {
         ))
     }
 
+    /// Lets the error pass through a format, and come out as it went in.
+    pub(crate) fn into_arrow(self) -> ArrowError {
+        ArrowError::ExternalError(Box::new(self))
+    }
+
     pub(crate) fn damaged_position(owner: &str) -> Self {
         Self::Fatal(format!(
             "{owner}: the stored position is not this connector's; replace the query WITH (reset = true)"
@@ -29,8 +36,13 @@ impl ConnectorError {
     }
 }
 
-impl From<arrow::error::ArrowError> for ConnectorError {
-    fn from(error: arrow::error::ArrowError) -> Self {
-        Self::Fatal(error.to_string())
+impl From<ArrowError> for ConnectorError {
+    fn from(error: ArrowError) -> Self {
+        match &error {
+            ArrowError::ExternalError(cause) if let Some(own) = cause.downcast_ref::<Self>() => {
+                own.clone()
+            }
+            _ => Self::Fatal(error.to_string()),
+        }
     }
 }

@@ -8,6 +8,7 @@ use arrow::json::reader::infer_json_schema_from_iterator;
 use serde_json::Value;
 
 use crate::records::CHUNK_BYTES;
+use crate::registry::BINARY_FORMATS;
 use crate::{
     ColumnSpec, Connector, ConnectorError, Limit, Options, Result, SourceRequest, TableSpec, files,
 };
@@ -28,6 +29,14 @@ pub fn infer_columns(spec: &TableSpec) -> Result<Option<Vec<FieldRef>>> {
             .map(|(_, value)| value)
     };
     let is_json = option("format").is_some_and(|format| format.eq_ignore_ascii_case("json"));
+    let has_schema = option("format").is_some_and(|format| {
+        BINARY_FORMATS
+            .iter()
+            .any(|(name, _)| Options::same_name(name, format.trim()))
+    });
+    if has_schema && option("connector").is_some_and(|name| name.eq_ignore_ascii_case("kafka")) {
+        return crate::kafka::schema_columns(spec);
+    }
     let is_replayable =
         option("connector").is_some_and(|name| !name.eq_ignore_ascii_case("socket"));
     if !spec.columns.is_empty() || !is_json || !is_replayable {

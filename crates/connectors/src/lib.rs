@@ -12,6 +12,7 @@ mod options;
 mod paths;
 mod rate;
 mod records;
+mod registry;
 mod sink;
 mod socket;
 mod source;

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Fields};
 use arrow::error::ArrowError;
 
 use crate::json::{DecodeOptions, EncodeOptions};
-use crate::{MAX_RECORD_BYTES, Malformed, csv, json};
+use crate::{MAX_RECORD_BYTES, Malformed, binary, csv, json};
 
 #[derive(Clone, Debug)]
 pub enum Format {
@@ -15,12 +15,15 @@ pub enum Format {
     Csv(csv::Dialect),
     /// The whole record is one string.
     Text,
+    /// Avro or Protobuf.
+    Binary(Arc<dyn binary::Schemas>),
 }
 
 pub enum RecordDecoder {
     Json(Box<json::Decoder>),
     Csv(Box<csv::Decoder>),
     Text(Fields, StringBuilder),
+    Binary(Box<binary::Decoder>),
 }
 
 impl RecordDecoder {
@@ -48,13 +51,18 @@ impl RecordDecoder {
                 Self::Text(fields, StringBuilder::new())
             }
             Format::Text => return Err(not_one_string()),
+            Format::Binary(schemas) => Self::Binary(Box::new(binary::Decoder::new(
+                schemas, &fields, places, options,
+            )?)),
         })
     }
 
     /// Makes room for `rows` in all, taking those so far as a sample of their size.
     pub fn reserve(&mut self, rows: usize) {
-        if let Self::Json(decoder) = self {
-            decoder.reserve(rows);
+        match self {
+            Self::Json(decoder) => decoder.reserve(rows),
+            Self::Binary(decoder) => decoder.reserve(rows),
+            _ => {}
         }
     }
 
@@ -71,6 +79,7 @@ impl RecordDecoder {
                 .push(record)
                 .map_err(|fault| explain(fault, record))?,
             Self::Csv(decoder) => decoder.push(record, permissive)?,
+            Self::Binary(decoder) => decoder.push(record, permissive)?,
             Self::Text(_, values) => match std::str::from_utf8(record) {
                 Ok(text) => values.append_value(text),
                 Err(_) if permissive => values.append_value(String::from_utf8_lossy(record)),
@@ -84,6 +93,7 @@ impl RecordDecoder {
         match self {
             Self::Json(decoder) => Ok(decoder.finish()?.as_struct().clone()),
             Self::Csv(decoder) => decoder.finish(),
+            Self::Binary(decoder) => decoder.finish(),
             Self::Text(fields, mut values) => {
                 let values = Arc::new(values.finish());
                 let columns = fields.iter().map(|_| values.clone() as _).collect();
@@ -97,6 +107,7 @@ pub enum RecordEncoder {
     Json(json::Encoder),
     Csv(csv::Encoder),
     Text(StringArray),
+    Binary(binary::Encoder),
 }
 
 impl RecordEncoder {
@@ -112,18 +123,23 @@ impl RecordEncoder {
                 Self::Text(only.as_string_opt().ok_or_else(not_one_string)?.clone())
             }
             (Format::Text, _) => return Err(not_one_string()),
+            (Format::Binary(schemas), _) => {
+                Self::Binary(binary::Encoder::new(&**schemas, batch, options)?)
+            }
         })
     }
 
-    /// Appends a row's record. Returns false if it has none, as NULL text does not.
-    pub fn write(&self, row: usize, out: &mut Vec<u8>) -> bool {
+    /// Appends a row's record. Returns false if it has none, as NULL text does not. Fails,
+    /// having appended nothing, if the format's schema cannot hold the row.
+    pub fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<bool, Malformed> {
         match self {
             Self::Json(encoder) => encoder.write(row, out),
             Self::Csv(encoder) => encoder.write(row, out),
-            Self::Text(values) if values.is_null(row) => return false,
+            Self::Text(values) if values.is_null(row) => return Ok(false),
             Self::Text(values) => out.extend_from_slice(values.value(row).as_bytes()),
+            Self::Binary(encoder) => encoder.write(row, out)?,
         }
-        true
+        Ok(true)
     }
 }
 
@@ -132,6 +148,8 @@ impl RecordEncoder {
 fn explain(mut fault: Malformed, record: &[u8]) -> Malformed {
     if matches!(record.trim_ascii(), b"{" | [b'[', ..]) {
         fault.cause += "; each record must be one object on one line, as `jq -c` writes them";
+    } else if binary::schema_id(record).is_some() {
+        fault.cause += "; it starts as a schema registry's records do, so its format may be 'avro' or 'protobuf'";
     }
     fault
 }

@@ -1,5 +1,6 @@
 //! Bytes to Arrow and back, wherever the bytes come from.
 
+pub mod binary;
 mod columns;
 pub mod csv;
 mod format;

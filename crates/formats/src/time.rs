@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone, Timelike};
+use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone, Timelike, Utc};
 use chrono_tz::Tz;
 use rillway_text::{
     MICROS_PER_SECOND, Zone, parse_decimal, parse_local_timestamp, parse_timestamp,
@@ -31,15 +31,43 @@ impl EpochUnit {
 
     /// `None` for a time that no calendar can show, which suggests the wrong unit.
     pub(crate) fn parse(self, number: &[u8]) -> Option<i64> {
+        if let Some(count) = crate::columns::scalar::parse(number) {
+            return self.micros(count);
+        }
         let micros = parse_decimal(std::str::from_utf8(number).ok()?, 19, self.scale())?
             .try_into()
             .ok()?;
-        DateTime::from_timestamp_micros(micros).map(|_| micros)
+        is_in_calendar(micros).then_some(micros)
     }
 
-    pub(crate) fn count(self, micros: i64) -> i128 {
-        (i128::from(micros) * 1000).div_euclid(10i128.pow(self.scale().saturating_add(3) as u32))
+    /// Like `parse`, for a whole number.
+    #[inline]
+    pub(crate) fn micros(self, count: i64) -> Option<i64> {
+        let micros = match self {
+            Self::Seconds => count.checked_mul(MICROS_PER_SECOND)?,
+            Self::Milliseconds => count.checked_mul(1000)?,
+            Self::Microseconds => count,
+            Self::Nanoseconds => count.div_euclid(1000),
+        };
+        is_in_calendar(micros).then_some(micros)
     }
+
+    #[inline]
+    pub(crate) fn count(self, micros: i64) -> i128 {
+        match self {
+            Self::Seconds => micros.div_euclid(MICROS_PER_SECOND).into(),
+            Self::Milliseconds => micros.div_euclid(1000).into(),
+            Self::Microseconds => micros.into(),
+            Self::Nanoseconds => i128::from(micros) * 1000,
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn is_in_calendar(micros: i64) -> bool {
+    const FIRST: i64 = DateTime::<Utc>::MIN_UTC.timestamp_micros();
+    const LAST: i64 = DateTime::<Utc>::MAX_UTC.timestamp_micros();
+    (FIRST..=LAST).contains(&micros)
 }
 
 /// Reads timestamps as a cast does. Neighbouring rows mostly share their minute and offset, and

@@ -71,7 +71,7 @@ impl Shell {
                 RecordEncoder::new(format, &rows, &EncodeOptions::for_table(reply.timezone))?;
             for row in 0..rows.num_rows() {
                 text.clear();
-                encoder.write(row, &mut text);
+                encoder.write(row, &mut text)?;
                 text.push(b'\n');
                 file.write_all(&text)?;
             }

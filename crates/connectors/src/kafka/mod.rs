@@ -11,10 +11,11 @@ mod write;
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{FieldRef, SchemaRef};
 
 use crate::open::Definition;
 use crate::records::{Encoding, RowLayout};
+use crate::registry::TableSchemas;
 use crate::{
     Connector, ConnectorError, Position, Result, Seek, Sink, SinkRequest, Source, SourceRequest,
     TableSpec, WriteTarget,
@@ -59,21 +60,49 @@ fn table(definition: &mut Definition) -> Result<Arc<KafkaTable>> {
         "groupIdPrefix",
     ]);
     let client = ClientSettings::take(definition)?;
+    let (topic, read, mut schemas) = take_topics(definition)?;
     let Definition { spec, options, .. } = definition;
-    let encoding = Encoding::take(options, spec.timezone, None)?;
+    let encoding = Encoding::take_for_topic(options, spec.timezone, &mut schemas)?;
     let include_headers = options.take_bool("includeHeaders")?.unwrap_or(true);
-    let topic = options.take_with("topic", "a topic's name", topic_name)?;
-    let read = ReadSettings::take(options, topic.as_deref(), spec.timezone)?;
     let layout = RowLayout::new(definition, encoding, &row::fields(include_headers))?;
-    let write = WriteSettings::take(definition, topic, &layout)?;
+    let write = WriteSettings::take(definition, topic, &layout, &mut schemas)?;
+    definition
+        .notices
+        .extend(schemas.unused_notice(&layout.owner));
     let is_keyed = !definition.spec.primary_key.is_empty();
     Ok(Arc::new(KafkaTable {
         client,
         layout,
         read,
         write,
+        schemas,
         is_keyed,
     }))
+}
+
+/// The topic that is written, what is read, and the schemas that are named after them.
+fn take_topics(
+    definition: &mut Definition,
+) -> Result<(Option<String>, ReadSettings, TableSchemas)> {
+    let Definition { spec, options, .. } = definition;
+    let topic = options.take_with("topic", "a topic's name", topic_name)?;
+    let read = ReadSettings::take(options, topic.as_deref(), spec.timezone)?;
+    let schemas = TableSchemas::take(definition, topic.clone().or(read.only_topic()).as_deref())?;
+    Ok((topic, read, schemas))
+}
+
+/// The columns of an Avro or Protobuf table that declares none but metadata.
+pub fn schema_columns(spec: &TableSpec) -> Result<Option<Vec<FieldRef>>> {
+    if spec.columns.iter().any(|column| column.metadata.is_none()) {
+        return Ok(None);
+    }
+    let mut definition = Definition::new("table", spec.clone());
+    let (.., mut schemas) = take_topics(&mut definition)?;
+    Encoding::take_for_topic(&mut definition.options, spec.timezone, &mut schemas)?;
+    schemas
+        .value
+        .map(|value| Ok(value.columns()?.to_vec()))
+        .transpose()
 }
 
 struct KafkaTable {
@@ -81,6 +110,7 @@ struct KafkaTable {
     layout: Arc<RowLayout>,
     read: ReadSettings,
     write: WriteSettings,
+    schemas: TableSchemas,
     is_keyed: bool,
 }
 
@@ -118,6 +148,7 @@ impl Connector for Kafka {
     }
 
     fn start_position(&self, bounded: bool) -> Result<Position> {
+        self.0.schemas.check()?;
         read::start_position(&self.0, bounded)
     }
 

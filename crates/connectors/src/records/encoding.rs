@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use chrono_tz::Tz;
+use rillway_formats::binary::Language;
 use rillway_formats::csv::Dialect;
 use rillway_formats::json::{DecodeOptions, EncodeOptions, FormatTime, ParseTime};
 use rillway_formats::{EpochUnit, Format};
 use rillway_text::{MICROS_PER_DAY, Pattern, Zone};
 
 use super::dialect::take_dialect;
+use crate::registry::{BINARY_FORMATS, FormatName, TableSchemas};
 use crate::{Options, Result};
 
 #[derive(Clone)]
@@ -36,14 +38,37 @@ impl Encoding {
         timezone: Tz,
         default: Option<Format>,
     ) -> Result<Option<Self>> {
-        let formats = [
-            ("json", Format::Json),
-            ("csv", Format::Csv(Dialect::default())),
-            ("text", Format::Text),
-        ];
-        let Some(format) = options.take_choice("format", &formats)?.or(default) else {
+        let format = options.take_choice("format", &plain_formats())?.or(default);
+        format
+            .map(|format| Self::take_rest(options, timezone, format))
+            .transpose()
+    }
+
+    /// Like `take`, with the formats that need each record to come whole, as a topic's do.
+    pub fn take_for_topic(
+        options: &mut Options,
+        timezone: Tz,
+        schemas: &mut TableSchemas,
+    ) -> Result<Option<Self>> {
+        let plain = plain_formats().map(|(name, format)| (name, FormatName::Plain(format)));
+        let Some(name) = options.take_choice("format", &[&plain[..], &BINARY_FORMATS].concat())?
+        else {
             return Ok(None);
         };
+        let format = schemas.take_value_format(options, name)?;
+        let mut encoding = Self::take_rest(options, timezone, format)?;
+        if schemas
+            .value
+            .as_ref()
+            .is_some_and(|value| value.language == Language::Protobuf)
+        {
+            encoding.decode.default_values =
+                options.take_bool("emit.default.values")?.unwrap_or(true);
+        }
+        Ok(Some(encoding))
+    }
+
+    fn take_rest(options: &mut Options, timezone: Tz, format: Format) -> Result<Self> {
         let mut encoding = Self::new(format, timezone);
         encoding.permissive = options
             .take_choice("mode", &[("FAILFAST", false), ("PERMISSIVE", true)])?
@@ -54,10 +79,11 @@ impl Encoding {
                     !options.take_bool("ignoreNullFields")?.unwrap_or(true)
             }
             Format::Csv(dialect) => take_dialect(options, dialect)?,
-            Format::Text => return Ok(Some(encoding)),
+            Format::Text => return Ok(encoding),
+            Format::Binary(_) => {}
         }
         encoding.take_time_options(options, timezone.into())?;
-        Ok(Some(encoding))
+        Ok(encoding)
     }
 
     fn take_time_options(&mut self, options: &mut Options, zone: Zone) -> Result<()> {
@@ -79,6 +105,14 @@ impl Encoding {
             take_pattern(options, "dateFormat", None, MICROS_PER_DAY)?.unzip();
         Ok(())
     }
+}
+
+fn plain_formats() -> [(&'static str, Format); 3] {
+    [
+        ("json", Format::Json),
+        ("csv", Format::Csv(Dialect::default())),
+        ("text", Format::Text),
+    ]
 }
 
 /// A Java pattern for values that count `unit` microseconds. With no zone they are a wall clock's.

@@ -67,6 +67,9 @@ impl Column {
             DataType::Timestamp(TimeUnit::Microsecond, zone) => {
                 integer(Integer::Timestamp(Timestamps::new(zone.is_some(), options)))
             }
+            DataType::Duration(TimeUnit::Microsecond) if options.intervals => {
+                integer(Integer::Interval)
+            }
             DataType::Float32 | DataType::Float64 => Values::Float(Vec::new()),
             &DataType::Decimal128(precision, scale) => Values::Decimal {
                 values: Vec::new(),

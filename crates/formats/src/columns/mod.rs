@@ -1,9 +1,9 @@
-//! Typed columns that text formats append to.
+//! Typed columns that decoders append to.
 
 mod buffers;
 mod keys;
 mod options;
 pub(crate) mod scalar;
 
-pub(crate) use buffers::{Column, Members, Values};
+pub(crate) use buffers::{Bytes, Column, Members, Values};
 pub use options::{DecodeOptions, ParseTime};

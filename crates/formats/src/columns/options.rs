@@ -23,6 +23,10 @@ pub struct DecodeOptions {
     pub exact_numbers: bool,
     /// Text after the value is ignored.
     pub allow_trailing: bool,
+    /// A Protobuf field that cannot tell absent from zero is zero when absent, and not NULL.
+    pub default_values: bool,
+    /// The format has day-time intervals.
+    pub intervals: bool,
 }
 
 impl DecodeOptions {
@@ -36,6 +40,8 @@ impl DecodeOptions {
             date_format: None,
             exact_numbers: true,
             allow_trailing: false,
+            default_values: true,
+            intervals: false,
         }
     }
 

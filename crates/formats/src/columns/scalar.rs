@@ -23,6 +23,8 @@ pub enum Integer {
     Boolean,
     Date(Option<ParseTime>),
     Timestamp(Timestamps),
+    /// Microseconds. No token is one.
+    Interval,
 }
 
 impl Integer {
@@ -46,7 +48,7 @@ impl Integer {
 pub struct Timestamps {
     iso: TimeParser,
     format: Option<ParseTime>,
-    unit: Option<EpochUnit>,
+    pub unit: Option<EpochUnit>,
 }
 
 impl Timestamps {

@@ -136,7 +136,7 @@ impl Encoder for FileEncoder {
                 continue;
             }
             let bytes = match &lines {
-                Some((encoder, line_break)) => write_lines(encoder, &rows, line_break),
+                Some((encoder, line_break)) => write_lines(encoder, &rows, line_break)?,
                 None if rows.len() == inside.num_rows() => ipc::encode(&inside)?,
                 None => ipc::encode(&take_record_batch(&inside, &UInt32Array::from(rows))?)?,
             };
@@ -153,17 +153,19 @@ impl Encoder for FileEncoder {
     }
 }
 
-fn write_lines(encoder: &RecordEncoder, rows: &[u32], line_break: &str) -> Vec<u8> {
+fn write_lines(encoder: &RecordEncoder, rows: &[u32], line_break: &str) -> Result<Vec<u8>> {
     const SAMPLE_ROWS: usize = 32;
     let mut text = Vec::new();
     for (written, &row) in rows.iter().enumerate() {
         if written == SAMPLE_ROWS {
             text.reserve((text.len() / SAMPLE_ROWS * rows.len()).min(16 << 20));
         }
-        encoder.write(row as usize, &mut text);
+        encoder
+            .write(row as usize, &mut text)
+            .map_err(|fault| crate::ConnectorError::Fatal(fault.to_string()))?;
         text.extend_from_slice(line_break.as_bytes());
     }
-    text
+    Ok(text)
 }
 
 /// The one value in `array`, as a cast to `STRING` gives it.

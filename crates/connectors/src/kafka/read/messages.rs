@@ -52,6 +52,12 @@ impl Messages {
         self.messages.is_empty() && self.lost == 0
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &[u8]> {
+        self.messages
+            .iter()
+            .filter_map(|message| self.get(&message.value))
+    }
+
     pub fn push(&mut self, record: &Fetched, with_headers: bool) {
         let headers_before = self.headers.len();
         if with_headers {

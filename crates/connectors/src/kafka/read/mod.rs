@@ -47,6 +47,11 @@ impl ReadSettings {
             max_offsets_per_trigger: options.take_positive("maxOffsetsPerTrigger")?,
         })
     }
+
+    pub fn only_topic(&self) -> Option<String> {
+        let mut topics = self.subscription.as_ref()?.named_topics();
+        topics.pop().filter(|_| topics.is_empty())
+    }
 }
 
 /// A position, stored as JSON.

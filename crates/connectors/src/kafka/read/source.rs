@@ -13,6 +13,7 @@ use super::{Progress, subscription};
 use crate::kafka::KafkaTable;
 use crate::kafka::cluster::{Cluster, Offsets, TopicPartition};
 use crate::records::{CHUNK_BYTES, RecordChunk, Records};
+use crate::registry::Gate;
 use crate::{
     Chunk, Limit, Partition, PartitionId, PartitionState, Position, Result, Source, SourceRequest,
     Waker,
@@ -44,6 +45,7 @@ pub struct KafkaSource {
     fetcher: Cluster,
     monitor: Monitor,
     group: Option<Group>,
+    gate: Gate,
 }
 
 impl KafkaSource {
@@ -74,6 +76,7 @@ impl KafkaSource {
             ends: progress.ends.map(Offsets::from_iter),
             listing: None,
             group: None,
+            gate: Gate::default(),
         };
         source.start_readers(progress.offsets)?;
         source.follow_listing()?;
@@ -255,7 +258,20 @@ impl KafkaSource {
                 records: records_each.min(records),
                 stop,
             };
+            let before = (reader.next, reader.lost);
             let (messages, trouble) = reader.read(&allowance, with_headers);
+            if !self
+                .gate
+                .admits(self.table.schemas.value.as_ref(), messages.values())
+            {
+                (reader.next, reader.lost) = before;
+                let failure = reader.queue.seek(reader.next).err();
+                (self.wake)();
+                return (
+                    chunks,
+                    failure.map(|error| (place, Trouble::Unreadable(error.to_string()))),
+                );
+            }
             bytes = bytes.saturating_sub(messages.bytes());
             records -= messages.count();
             if !messages.is_empty() {
@@ -291,6 +307,7 @@ fn told_end(ends: &Option<Offsets>, partition: &TopicPartition) -> i64 {
 impl Source for KafkaSource {
     fn poll(&mut self, limit: &Limit) -> Result<Vec<Arc<dyn Chunk>>> {
         self.monitor.findings().check_outage()?;
+        self.gate.check()?;
         self.follow_listing()?;
         let was_quiet = {
             let findings = self.monitor.findings();

@@ -86,7 +86,7 @@ impl Subscription {
         }
     }
 
-    fn named_topics(&self) -> Vec<String> {
+    pub fn named_topics(&self) -> Vec<String> {
         match self {
             Self::Topics(names) => names.iter().cloned().collect(),
             Self::Pattern(_) => Vec::new(),

@@ -11,7 +11,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
-use rillway_formats::{Format, RecordEncoder};
+use rillway_formats::{Format, Malformed, RecordEncoder};
 
 use crate::kafka::{KafkaTable, is_topic_name, row};
 use crate::{Encoded, Encoder, Payload, Result};
@@ -157,14 +157,14 @@ enum Part {
 }
 
 impl Part {
-    fn write(&self, row: usize, out: &mut Vec<u8>) -> Span {
+    fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<Span, Malformed> {
         let start = out.len();
         match self {
             Self::Raw(values) if values.is_valid(row) => out.extend_from_slice(values.value(row)),
-            Self::Formatted(encoder) if encoder.write(row, out) => {}
-            _ => return None,
+            Self::Formatted(encoder) if encoder.write(row, out)? => {}
+            _ => return Ok(None),
         }
-        Some(start..out.len())
+        Ok(Some(start..out.len()))
     }
 }
 
@@ -268,15 +268,22 @@ impl Encoder for KafkaEncoder {
             let is_retraction = diffs.is_some_and(|diffs| diffs[row] < 0);
             let key = keys.write(row, &mut outgoing.data);
             let value = if is_retraction {
-                None
+                Ok(None)
             } else {
                 values.write(row, &mut outgoing.data)
             };
-            let record = Record { row, key, value };
-            match outgoing.fault(&record, max_bytes) {
-                Some(cause) => refused.push((row as u32, format!("{}: {cause}", layout.owner))),
-                None => outgoing.records.push(record),
-            }
+            let cause = match (key, value) {
+                (Ok(key), Ok(value)) => {
+                    let record = Record { row, key, value };
+                    let Some(cause) = outgoing.fault(&record, max_bytes) else {
+                        outgoing.records.push(record);
+                        continue;
+                    };
+                    cause
+                }
+                (Err(fault), _) | (_, Err(fault)) => fault.to_string(),
+            };
+            refused.push((row as u32, format!("{}: {cause}", layout.owner)));
         }
         if diffs.is_some_and(|diffs| diffs.contains(&-1)) {
             outgoing.drop_needless_tombstones();

@@ -12,6 +12,7 @@ use rillway_formats::Format;
 use super::{KafkaTable, topic_name};
 use crate::open::Definition;
 use crate::records::{Origin, RowLayout};
+use crate::registry::{BINARY_FORMATS, FormatName, TableSchemas};
 use crate::{Result, WriteTarget};
 #[cfg(test)]
 pub use encoder::Outgoing;
@@ -33,6 +34,7 @@ impl WriteSettings {
         Definition { spec, options, .. }: &mut Definition,
         topic: Option<String>,
         layout: &RowLayout,
+        schemas: &mut TableSchemas,
     ) -> Result<Self> {
         let mut key_names = spec.primary_key.clone();
         if let Some(names) = options.take("keyColumns") {
@@ -54,16 +56,15 @@ impl WriteSettings {
                 options.invalid(format!("the key column \"{name}\" is not among the columns that the table's format holds"))
             })?);
         }
-        let key_format = options.take_choice(
-            "keyFormat",
-            &[("json", Format::Json), ("text", Format::Text)],
-        )?;
+        let plain = [("json", Format::Json), ("text", Format::Text)]
+            .map(|(name, format)| (name, FormatName::Plain(format)));
+        let key_format = options.take_choice("keyFormat", &[plain, BINARY_FORMATS].concat())?;
         match (&key_format, key_columns.as_slice()) {
             (Some(_), []) => {
                 return Err(options
                     .invalid("option keyFormat needs a PRIMARY KEY or the option keyColumns"));
             }
-            (Some(Format::Text), [_, _, ..]) => {
+            (Some(FormatName::Plain(Format::Text)), [_, _, ..]) => {
                 return Err(options.invalid("keyFormat = 'text' takes one key column"));
             }
             _ => {}
@@ -87,9 +88,9 @@ impl WriteSettings {
                 .take_with("progressTopic", "a topic's name", topic_name)?
                 .unwrap_or_else(|| "__rillway_progress".to_owned()),
             columns: (0..layout.origins.len()).filter(is_written).collect(),
-            key_format: key_format
-                .or(Some(Format::Json))
-                .filter(|_| !key_columns.is_empty()),
+            key_format: (!key_columns.is_empty())
+                .then(|| schemas.take_key_format(options, key_format))
+                .transpose()?,
             key_columns,
             topic,
         })
@@ -100,6 +101,15 @@ pub fn target(table: &KafkaTable) -> Result<WriteTarget> {
     let KafkaTable { layout, write, .. } = table;
     if write.topic.is_none() && layout.metadata_column("topic").is_none() {
         return Err(table.invalid("writing needs the option topic, or a topic column"));
+    }
+    let parts = [
+        (&table.schemas.value, layout.value_columns().collect()),
+        (&table.schemas.key, write.key_columns.clone()),
+    ];
+    for (subject, columns) in parts {
+        if let (Some(subject), Some(encoding)) = (subject, &layout.encoding) {
+            subject.check_writable(layout.schema.project(&columns)?.fields(), &encoding.encode)?;
+        }
     }
     let schema: Schema = layout.schema.project(&write.columns)?;
     Ok(WriteTarget {

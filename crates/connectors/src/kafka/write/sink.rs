@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arrow::array::RecordBatch;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
@@ -29,7 +30,10 @@ pub struct KafkaSink {
 
 impl KafkaSink {
     pub fn open(table: Arc<KafkaTable>, request: SinkRequest) -> Result<Self> {
-        super::target(&table)?;
+        // Settles the schemas now, while an outage of their registry can be waited out.
+        if let Some(schema) = super::target(&table)?.schema {
+            KafkaEncoder(table.clone()).encode(&RecordBatch::new_empty(schema), None)?;
+        }
         let writer = request.writer.filter(|_| table.write.is_exactly_once);
         let mut defaults = vec![
             // Puts a key where the Java client does.

@@ -1,0 +1,14 @@
+//! Protobuf messages. protox compiles their schemas, and the bytes are read and written here.
+
+mod field;
+mod json;
+mod known;
+mod mapping;
+mod read;
+mod schema;
+mod write;
+
+pub use mapping::{columns, derive};
+pub use read::Reader;
+pub use schema::{Schema, compile, compile_set, write_indexes};
+pub use write::row_writer;
