@@ -35,6 +35,13 @@ pub(crate) async fn insert(
     ))
 }
 
+impl Session {
+    /// How much a caller may gather in memory for one [`Session::append`].
+    pub fn append_bytes(&self) -> usize {
+        self.shared.runtime.memory.budget.unsent()
+    }
+}
+
 pub(crate) async fn append(
     session: &Session,
     table: &str,

@@ -15,9 +15,6 @@ use super::Messages;
 use crate::status;
 use crate::wire::Mark;
 
-/// How much is read ahead while a commit is under way, and so how large the next one can be.
-const READ_AHEAD_BYTES: usize = 32 << 20;
-
 /// The batches of a stream. Its schema comes as an empty one, so that it is checked too.
 pub fn decode(
     messages: impl Stream<Item = Result<FlightData, Status>> + Send + 'static,
@@ -49,14 +46,16 @@ pub async fn append(
     mut batches: Messages<RecordBatch>,
     durable: impl Fn(u64),
 ) -> Result<u64, Status> {
-    let room = Semaphore::new(READ_AHEAD_BYTES);
+    // What is read ahead while a commit is under way becomes the next one.
+    let read_ahead = session.append_bytes();
+    let room = Semaphore::new(read_ahead);
     let (sender, mut receiver) = mpsc::unbounded_channel();
     let read = async {
         let sender = sender;
         while let Some(rows) = batches.try_next().await? {
             let bytes = super::encode::estimated_bytes(&rows).map_err(status::invalid)?;
             let permit = room
-                .acquire_many(bytes.clamp(1024, READ_AHEAD_BYTES) as u32)
+                .acquire_many(bytes.clamp(1024, read_ahead) as u32)
                 .await;
             sender.send((rows, permit)).map_err(status::internal)?;
         }

@@ -1,10 +1,11 @@
 //! Runs bounded plans within their share of memory.
 
+mod pool;
+
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -18,7 +19,7 @@ pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 /// All bounded queries share `memory`, and spill to `folder` for as long as the disk has room.
 pub(crate) fn environment(memory: usize, folder: &Path) -> Result<Arc<RuntimeEnv>> {
     Ok(RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(FairSpillPool::new(memory)))
+        .with_memory_pool(Arc::new(pool::Pool::new(memory)))
         .with_temp_file_path(folder)
         .with_max_temp_directory_size(u64::MAX)
         .build_arc()?)
@@ -48,5 +49,7 @@ pub(crate) async fn run(shared: &Shared, plan: BoundedPlan, left_out: LeftOut) -
 }
 
 async fn start(plan: &BoundedPlan, resources: Resources) -> Result<Batches> {
-    Ok(plan.execute(resources).await?.err_into().boxed())
+    let batches = plan.execute(resources).await?;
+    let logged = batches.inspect_err(|error| tracing::debug!("a bounded query failed: {error}"));
+    Ok(logged.err_into().boxed())
 }
