@@ -27,10 +27,12 @@ impl Progress {
 
     /// Since the query last started.
     fn of_query(plan: &StreamPlan, status: &Status) -> Self {
-        let nodes = plan.nodes.iter().zip(&status.node_rows);
-        let scans = nodes.filter(|(node, _)| matches!(node, Node::Scan(_)));
+        let nodes = plan.nodes.iter().enumerate();
+        let scans = nodes.filter(|(_, node)| matches!(node, Node::Scan(_)));
         Self {
-            rows: scans.map(|(_, rows)| rows).sum(),
+            rows: scans
+                .map(|(id, _)| status.activity.node(id).work.rows)
+                .sum(),
             rows_left: if status.phase.is_live() {
                 status.lag
             } else {
