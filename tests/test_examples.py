@@ -4,7 +4,12 @@ import signal
 from pathlib import Path
 from typing import Any
 
+import pytest
+
+from harness.database import ACCOUNT
 from harness.kafka import Broker, Topic
+from harness.mariadb import MariaDb
+from harness.postgres import Postgres
 from harness.process import ROOT, Background, json_output, rillway
 
 EXAMPLES = ROOT / "sql-examples"
@@ -73,3 +78,32 @@ def test_readings(tmp_path: Path, kafka: Broker) -> None:
             "10:00:05 valve 5",
             "10:00:10 pump 3",
         ]
+
+
+def test_daily_peaks(
+    tmp_path: Path, kafka: Broker, mariadb: MariaDb, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("RILLWAY_SECRET_DB", ACCOUNT)
+    for name in ("readings_feed.sql", "daily_peaks_mariadb.sql"):
+        text = (EXAMPLES / name).read_text().replace("127.0.0.1:9092", kafka.address)
+        text = text.replace(":3306", f":{mariadb.port}").replace("'readings'", "'daily_readings'")
+        (tmp_path / name).write_text(text)
+    fed = rillway("run", "readings_feed.sql", cwd=tmp_path)
+    assert fed.returncode == 0, fed.stderr
+
+    for stop in (signal.SIGKILL, signal.SIGINT):
+        with Background("run", name, "--data-dir", "data", cwd=tmp_path) as running:
+            running.wait_for_output(r"10:00:10.*pump")
+            running.stop(stop)
+        stored = "SELECT second(ts), device_id, priority FROM test_tb_2026_01_01 ORDER BY 1, 2"
+        assert mariadb.rows(stored) == [(5, "pump", 7), (5, "valve", 5), (10, "pump", 3)]
+
+
+def test_orders(tmp_path: Path, postgres: Postgres, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("RILLWAY_SECRET_DB", ACCOUNT)
+    text = (EXAMPLES / "orders_postgres.sql").read_text()
+    (tmp_path / "orders.sql").write_text(text.replace(":5432", f":{postgres.port}"))
+    rows = json_output(rillway("run", "orders.sql", "--format", "json", cwd=tmp_path))
+    assert [(row["country"], row["orders"]) for row in rows] == [("NO", 2), ("PT", 1)]
+    totals = postgres.rows("SELECT total::text FROM revenue ORDER BY country")
+    assert totals == [("32.25",), ("7.50",)]

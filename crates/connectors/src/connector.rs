@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::datatypes::{FieldRef, SchemaRef};
 use chrono_tz::Tz;
 
-use crate::{PathPolicy, Position, Result, Sink, SinkRequest, Source, SourceRequest};
+use crate::{
+    Compiler, Lookup, PathPolicy, Position, Result, Sink, SinkRequest, Source, SourceRequest,
+};
 
 /// A table's definition, without its computed columns and the options that the engine reads.
 #[derive(Clone)]
@@ -76,6 +78,16 @@ pub trait Connector: Send + Sync {
     }
 
     fn source(&self, request: SourceRequest) -> Result<Box<dyn Source>>;
+
+    /// For a table that a stream's join reads by key.
+    fn lookup(&self) -> Option<Arc<dyn Lookup>> {
+        None
+    }
+
+    /// Called once, after opening, so that options that are SQL expressions can be compiled.
+    fn compile_expressions(&self, _compile: &mut Compiler) -> Result<()> {
+        Ok(())
+    }
 
     fn sink(&self, request: SinkRequest) -> Result<Box<dyn Sink>>;
 }

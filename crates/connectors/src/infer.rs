@@ -19,6 +19,9 @@ const SAMPLE_TIME: Duration = Duration::from_secs(10);
 /// Reads the table's oldest records. `None` if the table needs no sample. The caller stores the
 /// columns and declares them from then on, so that they stay fixed.
 pub fn infer_columns(spec: &TableSpec) -> Result<Option<Vec<FieldRef>>> {
+    if let Some(columns) = crate::database::columns(spec)? {
+        return Ok(Some(columns));
+    }
     if let Some(columns) = files::infer_columns(spec)? {
         return Ok(Some(columns));
     }

@@ -2,11 +2,14 @@
 
 mod connector;
 mod console;
+mod database;
 mod error;
+mod expression;
 mod files;
 mod infer;
 mod io;
 mod kafka;
+mod lookup;
 mod open;
 mod options;
 mod paths;
@@ -20,8 +23,10 @@ mod ticker;
 
 pub use connector::{ColumnSpec, Connector, Opened, Seek, TableSpec, WriteTarget};
 pub use error::{ConnectorError, Result};
+pub use expression::{Compiler, Evaluated, RowExpression};
 pub use infer::infer_columns;
 pub use kafka::topics;
+pub use lookup::Lookup;
 pub use open::open;
 pub use options::{Options, redact};
 pub use paths::PathPolicy;

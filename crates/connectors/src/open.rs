@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{Connector, Opened, Options, Result, TableSpec, console, files, kafka, rate, socket};
+use crate::{
+    Connector, Opened, Options, Result, TableSpec, console, database, files, kafka, rate, socket,
+};
 
 /// The options that the engine takes before it opens a table.
 const ENGINE_OPTIONS: [&str; 6] = [
@@ -50,10 +52,12 @@ impl Definition {
 
 type Open = fn(&mut Definition) -> Result<Arc<dyn Connector>>;
 
-const CONNECTORS: [(&str, Open); 6] = [
+const CONNECTORS: [(&str, Open); 8] = [
     ("kafka", kafka::open),
     ("files", files::open),
     ("socket", socket::open),
+    ("postgres", database::open_postgres),
+    ("mysql", database::open_mysql),
     ("rate", rate::open),
     ("console", console::open_console),
     ("blackhole", console::open_blackhole),

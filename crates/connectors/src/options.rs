@@ -30,6 +30,12 @@ impl Options {
         &self.owner
     }
 
+    /// Adds options from another place, such as a URL, unless they are given here too.
+    pub fn add_defaults(&mut self, mut pairs: Vec<(String, String)>) {
+        pairs.retain(|(name, _)| !self.pairs.iter().any(|(key, _)| Self::same_name(key, name)));
+        self.pairs.extend(pairs);
+    }
+
     /// Whether two spellings name one option.
     pub fn same_name(a: &str, b: &str) -> bool {
         folded(a) == folded(b)
@@ -79,6 +85,12 @@ impl Options {
 
     pub fn take_bool(&mut self, name: &str) -> Result<Option<bool>> {
         self.take_choice(name, &[("true", true), ("false", false)])
+    }
+
+    /// Whether a sink's `delivery` is exactly once, as it is by default.
+    pub(crate) fn take_exactly_once(&mut self) -> Result<bool> {
+        let choices = [("exactly_once", true), ("at_least_once", false)];
+        Ok(self.take_choice("delivery", &choices)?.unwrap_or(true))
     }
 
     pub fn take_positive<T: FromStr + Default + PartialOrd>(

@@ -25,7 +25,7 @@ pub use accumulate::{Accumulators, AggregateCall};
 pub use aggregate::{Aggregate, Close, Emit};
 pub use aging::AgingFilter;
 pub use evaluate::{Expr, Now, evaluate, timestamp_type};
-pub use join::{Join, JoinSide, Solo, TemporalJoin};
+pub use join::{Join, JoinSide, LookupJoin, LookupTable, Solo, TemporalJoin};
 pub use latest::Latest;
 pub use limit::Limit;
 pub use operator::{
@@ -38,5 +38,5 @@ pub use rows::{Rows, make_batch};
 pub use session::{Gap, SessionAggregate};
 pub use snapshot::Snapshot;
 pub use sorted::{Deadline, Deadlines, Partitioning, Release, Timer};
-pub use stateless::{Filter, Project, Union, Unnest};
+pub use stateless::{Filter, Pipeline, Project, Union, Unnest};
 pub use window::{AssignWindows, MAX_WINDOWS_PER_ROW, Windows, window_type};

@@ -32,6 +32,12 @@ pub enum OperatorError {
     Evaluation(#[from] DataFusionError),
     #[error("{0}")]
     Limit(String),
+    /// A table that is looked up cannot be read as it is declared.
+    #[error("{0}")]
+    Lookup(String),
+    /// Such a table cannot be reached for now.
+    #[error("{0}")]
+    Outage(String),
 }
 
 pub type Result<T, E = OperatorError> = std::result::Result<T, E>;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableProvider;
 use rillway_functions::Tz;
+use rillway_operators::LookupTable;
 pub use rillway_sql::Watermark;
 use rillway_sql::ast;
 
@@ -18,6 +19,15 @@ pub trait Catalog {
     fn relation_names(&self) -> Vec<String>;
 
     fn function(&self, name: &str) -> Option<Arc<SqlFunction>>;
+
+    /// For a table that a stream's join reads by key.
+    fn lookup(
+        &self,
+        _table: &str,
+        _options: &[(String, String)],
+    ) -> Result<Option<Arc<dyn LookupTable>>> {
+        Ok(None)
+    }
 
     /// Reads [`Table::schema`] up to the table's present end, for a bounded query.
     /// `options` come from `FROM t WITH (…)`.

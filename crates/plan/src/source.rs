@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::logical_expr::{TableScan, TableSource};
+use rillway_operators::LookupTable;
 
 use crate::Table;
 
@@ -11,6 +12,8 @@ pub(crate) struct CatalogSource {
     pub table: Arc<Table>,
     /// From `FROM t WITH (…)`.
     pub options: Vec<(String, String)>,
+    /// For a table that a stream's join reads by key.
+    pub lookup: Option<Arc<dyn LookupTable>>,
 }
 
 impl CatalogSource {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use rillway_operators::Blueprint;
+use rillway_operators::{Blueprint, Pipeline, Routing};
 pub use rillway_sql::EmitMode;
 
 use crate::OutputTime;
@@ -68,6 +68,11 @@ pub struct Scan {
 }
 
 impl StreamPlan {
+    /// The whole plan, if it treats each row of one table alone.
+    pub fn pipeline(&self) -> Option<Pipeline> {
+        pipeline(&self.nodes, self.nodes.len().checked_sub(1)?)
+    }
+
     /// In the order of their stored positions.
     pub fn scans(&self) -> impl Iterator<Item = &Scan> {
         self.nodes.iter().filter_map(|node| match node {
@@ -99,6 +104,31 @@ impl Node {
             Self::Scan(_) | Self::Values(_) => &mut [],
             Self::Watermark { input, .. } => std::slice::from_mut(input),
             Self::Operator { inputs, .. } => inputs,
+        }
+    }
+}
+
+/// The nodes from a scan up to `node`, if each treats every row alone.
+pub(crate) fn pipeline(nodes: &[Node], mut node: NodeId) -> Option<Pipeline> {
+    let mut steps = Vec::new();
+    loop {
+        match &nodes[node] {
+            Node::Scan(scan) => {
+                steps.reverse();
+                return Some(Pipeline {
+                    projection: scan.projection.clone(),
+                    input: Arc::clone(&scan.schema),
+                    steps,
+                });
+            }
+            Node::Watermark { input, .. } => node = *input,
+            Node::Operator { inputs, blueprint }
+                if inputs.len() == 1 && blueprint.routing(0) == Routing::Local =>
+            {
+                steps.push(Arc::clone(blueprint));
+                node = inputs[0];
+            }
+            _ => return None,
         }
     }
 }

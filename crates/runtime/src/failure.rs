@@ -53,6 +53,15 @@ impl From<StateError> for Failure {
     }
 }
 
+impl From<OperatorError> for Failure {
+    fn from(error: OperatorError) -> Self {
+        match error {
+            OperatorError::Outage(cause) => Self::Outage(cause),
+            _ => Self::Fatal(error.to_string()),
+        }
+    }
+}
+
 macro_rules! fatal_from {
     ($($error:ty),*) => {$(
         impl From<$error> for Failure {
@@ -63,10 +72,4 @@ macro_rules! fatal_from {
     )*};
 }
 
-fatal_from!(
-    ArrowError,
-    BackingError,
-    OperatorError,
-    postcard::Error,
-    std::io::Error
-);
+fatal_from!(ArrowError, BackingError, postcard::Error, std::io::Error);

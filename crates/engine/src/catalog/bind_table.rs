@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, FieldRef, Fields, Schema};
-use rillway_connectors::{Options, TableSpec};
+use rillway_connectors::{ConnectorError, Options, TableSpec};
 use rillway_formats::ipc;
 use rillway_functions::data_type;
 use rillway_plan::{ComputedColumn, Table};
@@ -79,6 +79,12 @@ impl Binder<'_> {
             ..plain_table(&name, schema)
         };
         let description = self.scope.plan(|planner| planner.check_table(&table))?;
+        if let Endpoint::External(connector) = &endpoint {
+            connector.compile_expressions(&mut |text| {
+                let compiled = self.row_expression(&table, text);
+                compiled.map_err(|error| ConnectorError::Invalid(error.message))
+            })?;
+        }
         Ok(Bound::Table(Arc::new(TableEntry {
             columns: self.note_reads(description),
             retention: (table.changing && !is_external)

@@ -3,7 +3,9 @@
 mod bind;
 mod bind_query;
 mod bind_table;
+mod lookup;
 mod record;
+mod row_expression;
 mod scope;
 mod table;
 

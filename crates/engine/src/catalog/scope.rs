@@ -6,6 +6,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
 use parking_lot::Mutex;
 use rillway_functions::Tz;
+use rillway_operators::LookupTable;
 use rillway_plan::{PlanError, Planner, Relation, Settings, SqlFunction};
 
 use super::table::plain_table;
@@ -86,6 +87,18 @@ impl rillway_plan::Catalog for Scope<'_> {
             Bound::Function(function) => Some(function.clone()),
             _ => None,
         }
+    }
+
+    fn lookup(
+        &self,
+        table: &str,
+        options: &[(String, String)],
+    ) -> Result<Option<Arc<dyn LookupTable>>, PlanError> {
+        let found = self
+            .catalog
+            .table(table)
+            .map_or(Ok(None), |entry| entry.lookup(options));
+        found.map_err(|error| PlanError::invalid(error.message))
     }
 
     fn reader(

@@ -2,6 +2,7 @@
 
 mod emit;
 mod held;
+mod lookup;
 mod probe;
 mod symmetric;
 mod temporal;
@@ -13,6 +14,7 @@ use datafusion::common::JoinType;
 
 use crate::sorted::{names_of, types_of, unbounded_state};
 use crate::{Blueprint, Deadlines, Expr, Operator, Placement, Result, Routing, Timer};
+pub use lookup::{LookupJoin, LookupTable};
 pub use temporal::TemporalJoin;
 
 /// One input of a [`Join`].

@@ -90,6 +90,7 @@ impl Binder<'_> {
     ) -> Result<LogicalPlan> {
         let source = Arc::new(CatalogSource {
             table: Arc::clone(table),
+            lookup: self.catalog.lookup(&table.name, &options)?,
             options,
         });
         let mut plan =

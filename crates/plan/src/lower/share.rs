@@ -11,6 +11,7 @@ use datafusion::physical_expr::expressions::Column;
 use rillway_operators::{Expr, Project};
 
 use super::{Lowering, Need};
+use crate::source::CatalogSource;
 use crate::{Node, NodeId, Scan, StreamPlan};
 
 /// What a node computes. Nodes that mean the same, over the same scans, give the same rows.
@@ -30,8 +31,16 @@ impl Meaning {
 
     fn is_repeatable(&self) -> bool {
         let is_volatile =
-            |plan: &LogicalPlan| Ok(plan.expressions().iter().any(|expr| expr.is_volatile()));
-        self.0.exists(is_volatile).is_ok_and(|found| !found)
+            |plan: &LogicalPlan| plan.expressions().iter().any(|expr| expr.is_volatile());
+        // The options of a table that is looked up are in no scan, which would tell them apart.
+        let has_hidden_options = |plan: &LogicalPlan| {
+            matches!(plan, LogicalPlan::TableScan(scan)
+                if CatalogSource::of(scan).is_some_and(|it| it.lookup.is_some() && !it.options.is_empty()))
+        };
+        let found = self
+            .0
+            .exists(|plan| Ok(is_volatile(plan) || has_hidden_options(plan)));
+        found.is_ok_and(|found| !found)
     }
 }
 

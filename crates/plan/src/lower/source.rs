@@ -14,7 +14,7 @@ use crate::{Node, NodeId, PlanError, Result, Scan, names, values};
 
 impl Lowering<'_> {
     pub(super) fn scan(&mut self, scan: &TableScan, need: Need) -> Result<Stream> {
-        let Some(CatalogSource { table, options }) = CatalogSource::of(scan) else {
+        let Some(CatalogSource { table, options, .. }) = CatalogSource::of(scan) else {
             return Err(PlanError::invalid(
                 "range() is for bounded queries. In a stream, use explode(sequence(…)) or VALUES.",
             ));

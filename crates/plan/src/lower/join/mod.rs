@@ -3,6 +3,7 @@
 mod as_of;
 pub(super) mod bounds;
 pub(crate) mod copies;
+mod lookup;
 mod not_in;
 pub(crate) mod scalar;
 mod side;
@@ -38,7 +39,10 @@ pub(super) fn lower(cx: &mut Lowering, join: &logical::Join, need: Need) -> Resu
             "now() cannot be in the condition of an outer, semi or anti join. Filter the input by it in a subquery.",
         ));
     }
-    let joined = lower_with(cx, join, &conditions, need)?;
+    let joined = match lookup::lower(cx, join, &conditions, need)? {
+        Some(joined) => joined,
+        None => lower_with(cx, join, &conditions, need)?,
+    };
     aging::apply(cx, joined, &on_clock, &join.schema, need)
 }
 

@@ -197,7 +197,10 @@ fn identifies_versions(key: &Expr, table: &LogicalPlan) -> bool {
 }
 
 /// A column, and each column below it that it is a plain copy of.
-fn lineage(plan: &LogicalPlan, column: usize) -> impl Iterator<Item = (&LogicalPlan, usize)> {
+pub(super) fn lineage(
+    plan: &LogicalPlan,
+    column: usize,
+) -> impl Iterator<Item = (&LogicalPlan, usize)> {
     std::iter::successors(Some((plan, column)), |&(plan, column)| match plan {
         LogicalPlan::SubqueryAlias(alias) => Some((alias.input.as_ref(), column)),
         LogicalPlan::Filter(filter) => Some((filter.input.as_ref(), column)),

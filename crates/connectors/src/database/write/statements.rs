@@ -1,0 +1,167 @@
+//! The statements that change one table's rows.
+
+use arrow::datatypes::{DataType, FieldRef};
+
+use super::values::{NULL, fields};
+use crate::database::dialect::Dialect;
+
+/// What MySQL says when an upsert's guard finds the row of another key.
+pub const GUARD_MESSAGE: &str = "Subquery returns more than 1 row";
+
+/// A table as a sink writes it.
+pub struct Statements {
+    pub dialect: Dialect,
+    /// Quoted.
+    pub table: String,
+    /// The quoted name in the database and our type of each value in a line.
+    pub columns: Vec<(String, DataType)>,
+    pub key: Vec<usize>,
+}
+
+impl Statements {
+    pub fn columns(
+        dialect: Dialect,
+        names: impl Iterator<Item = impl AsRef<str>>,
+        fields: &[FieldRef],
+    ) -> Vec<(String, DataType)> {
+        let types = fields.iter().map(|field| field.data_type().clone());
+        names
+            .map(|name| dialect.quote(name.as_ref()))
+            .zip(types)
+            .collect()
+    }
+
+    fn names(&self, columns: impl Iterator<Item = usize>) -> String {
+        Vec::from_iter(columns.map(|column| self.columns[column].0.as_str())).join(", ")
+    }
+
+    pub fn load(&self) -> String {
+        let table = &self.table;
+        if self.dialect == Dialect::Postgres {
+            return format!(
+                "COPY {table} ({}) FROM STDIN",
+                self.names(0..self.columns.len())
+            );
+        }
+        let (mut targets, mut conversions) = (Vec::new(), Vec::new());
+        for (index, (name, data_type)) in self.columns.iter().enumerate() {
+            let conversion = match data_type {
+                DataType::Binary => format!("UNHEX(@v{index})"),
+                // A BIT column would take the text for bytes.
+                DataType::Boolean => format!("CAST(@v{index} AS UNSIGNED)"),
+                _ => {
+                    targets.push(name.clone());
+                    continue;
+                }
+            };
+            targets.push(format!("@v{index}"));
+            conversions.push(format!("{name} = {conversion}"));
+        }
+        format!(
+            "LOAD DATA LOCAL INFILE 'rillway' INTO TABLE {table} CHARACTER SET utf8mb4 ({}){}{}",
+            targets.join(", "),
+            if conversions.is_empty() { "" } else { " SET " },
+            conversions.join(", ")
+        )
+    }
+
+    pub fn insert<'a>(&self, lines: impl Iterator<Item = &'a str>) -> String {
+        let names = self.names(0..self.columns.len());
+        let mut sql = format!("INSERT INTO {} ({names}) VALUES ", self.table);
+        for line in lines {
+            sql.push('(');
+            for (field, (_, data_type)) in fields(line).zip(&self.columns) {
+                push_literal(self.dialect, data_type, field, &mut sql);
+                sql.push(',');
+            }
+            sql.pop();
+            sql.push_str("),");
+        }
+        sql.pop();
+        sql
+    }
+
+    pub fn upsert<'a>(&self, lines: impl Iterator<Item = &'a str>) -> String {
+        let name = |column: usize| &self.columns[column].0;
+        let others = (0..self.columns.len()).filter(|column| !self.key.contains(column));
+        let set = |name| {
+            self.dialect.pick(
+                format!("{name} = EXCLUDED.{name}"),
+                format!("{name} = VALUES({name})"),
+            )
+        };
+        let mut updates: Vec<_> = others.map(|column| set(name(column))).collect();
+        let key = self.names(self.key.iter().copied());
+        let clause = match self.dialect {
+            Dialect::Postgres if updates.is_empty() => format!("ON CONFLICT ({key}) DO NOTHING"),
+            Dialect::Postgres => {
+                format!("ON CONFLICT ({key}) DO UPDATE SET {}", updates.join(", "))
+            }
+            Dialect::MySql => {
+                // A clash on any unique index counts as a duplicate, and would overwrite the row of
+                // another key. The subquery makes that an error.
+                let same = self
+                    .key
+                    .iter()
+                    .map(|&column| format!("{0} <=> VALUES({0})", name(column)));
+                let (same, first) = (Vec::from_iter(same).join(" AND "), name(self.key[0]));
+                let guard =
+                    format!("{first} = IF({same}, {first}, (SELECT NULL UNION ALL SELECT NULL))");
+                updates.insert(0, guard);
+                format!("ON DUPLICATE KEY UPDATE {}", updates.join(", "))
+            }
+        };
+        self.insert(lines) + " " + &clause
+    }
+
+    pub fn delete<'a>(&self, lines: impl Iterator<Item = &'a str>) -> String {
+        let filter = key_filter(self.dialect, &self.columns, &self.key, lines);
+        format!("DELETE FROM {} WHERE {filter}", self.table)
+    }
+}
+
+/// A condition that holds for the rows whose `key`, among the `columns`, is that of one of `lines`.
+pub fn key_filter<'a>(
+    dialect: Dialect,
+    columns: &[(String, DataType)],
+    key: &[usize],
+    lines: impl Iterator<Item = &'a str>,
+) -> String {
+    let in_key = || {
+        columns
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| key.contains(at))
+    };
+    let names: Vec<_> = in_key().map(|(_, (name, _))| name.as_str()).collect();
+    let mut sql = format!("({}) IN (", names.join(", "));
+    for line in lines {
+        sql.push('(');
+        let values = fields(line).enumerate().filter(|(at, _)| key.contains(at));
+        for ((_, field), (_, (_, data_type))) in values.zip(in_key()) {
+            match data_type {
+                // As text, 5.00 would be no value of an integer column.
+                DataType::Decimal128(..) => sql.push_str(field),
+                _ => push_literal(dialect, data_type, field, &mut sql),
+            }
+            sql.push(',');
+        }
+        sql.pop();
+        sql.push_str("),");
+    }
+    sql.pop();
+    sql + ")"
+}
+
+/// PostgreSQL reads a quoted value as its column's type, as it does in `COPY`. MySQL would compare
+/// one with a number as a float.
+fn push_literal(dialect: Dialect, data_type: &DataType, field: &str, out: &mut String) {
+    match (dialect, data_type) {
+        _ if field == NULL => out.push_str("NULL"),
+        (Dialect::MySql, DataType::Binary) => out.extend(["X'", field, "'"]),
+        (Dialect::MySql, _) if data_type.is_numeric() || *data_type == DataType::Boolean => {
+            out.push_str(field);
+        }
+        _ => dialect.push_escaped_literal(field, out),
+    }
+}
