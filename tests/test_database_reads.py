@@ -75,6 +75,19 @@ def test_tls(server: Server, database: Database) -> None:
     assert is_encrypted(sslmode="verify-full", sslrootcert="ca.pem")
     assert not is_encrypted(sslmode="disable")
 
+    # The server's own certificate serves as a client's.
+    for name in ("server.pem", "server.key"):
+        shutil.copy(database.directory / name, server.home)
+    identity = {"sslcert": "server.pem", "sslkey": "server.key"}
+    if isinstance(database, Postgres):
+        subject = "SELECT client_dn FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
+        server.run(f"CREATE TABLE me {database.options(query=subject, **identity)}")
+        assert server.value("SELECT * FROM me") == "/CN=localhost"
+    else:
+        user = table_name()
+        database.run(f"GRANT ALL ON *.* TO {user}@'127.0.0.1' IDENTIFIED BY 'x' REQUIRE X509")
+        assert is_encrypted(user=user, password="x", **identity)
+
     # The certificate names 127.0.0.1 alone.
     other_name = database.url.replace("127.0.0.1", "localhost")
     if isinstance(database, Postgres):
@@ -213,7 +226,7 @@ def test_a_key_that_its_column_cannot_hold_has_no_match(server: Server, database
         f"CREATE TABLE d {database.options(dbtable=table)}",
         "CREATE TABLE s (id STRING)",
         "CREATE MATERIALIZED VIEW v AS SELECT d.n FROM s LEFT JOIN d ON d.id = s.id",
-        f"INSERT INTO s VALUES ('no uuid'), ('{uuid}'), (char(0)), ('')",
+        f"INSERT INTO s VALUES ('no uuid'), ('{uuid}'), (char(0)), ('🌊')",
         "FLUSH",
     )
     assert Counter(server.rows("SELECT * FROM v")) == {(1,): 1, (None,): 3}

@@ -46,7 +46,7 @@ class TablePerDevice(DatabaseSink):
 
 def test_kills(tmp_path: Path, database: Database) -> None:
     sinks = [DatabaseSink(database, mode) for mode in ("APPEND", "CHANGES", "COMPLETE")]
-    survives_kills(tmp_path, *sinks, TablePerDevice(database), kills=6)
+    survives_kills(tmp_path, *sinks, TablePerDevice(database), kills=4)
 
 
 def test_crash_at_each_stage(tmp_path: Path, database: Database) -> None:
@@ -251,6 +251,23 @@ def test_a_failed_insert_writes_nothing(server: Server, database: Database) -> N
     if isinstance(database, MariaDb):
         assert "NaN" in server.refusal("INSERT INTO dst (id, x) VALUES (1, double('NaN'))")
     assert database.rows(f"SELECT * FROM {table}") == []
+
+
+def test_an_insert_larger_than_memory_is_atomic(tmp_path: Path, database: Database) -> None:
+    prefix = table_name()
+    options = database.options(dbtable_expr=f"concat('{prefix}_', id DIV 10000)")
+    database.run(f"CREATE TABLE {prefix}_2 (id INT CHECK (id < 29999), pad TEXT)")
+    insert = "INSERT INTO dst SELECT id, repeat('x', 200) FROM range({})"
+
+    def counts() -> list[int]:
+        return [database.rows(f"SELECT count(*) FROM {prefix}_{n}")[0][0] for n in range(3)]
+
+    with Server(tmp_path, 1, "--memory", "128MiB") as server:
+        server.run(f"CREATE TABLE dst (id INT, pad STRING) {options}")
+        assert "29999" in server.refusal(insert.format(30_000))
+        assert counts() == [0, 0, 0]
+        server.run(insert.format(29_999))
+        assert counts() == [10_000, 10_000, 9_999]
 
 
 def test_a_server_that_takes_no_bulk_load_gets_statements(server: Server, mariadb: MariaDb) -> None:

@@ -22,8 +22,8 @@ use crate::io::{block_on, runtime};
 /// A value that does not fit is an error, where by default it could be cut. A note, as of a
 /// rounded fraction, is no warning. A reader may be slow to take its rows.
 const SETTINGS: &str = "SET NAMES utf8mb4, autocommit = 1, sql_notes = 0, sql_safe_updates = 0, \
-     sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', max_error_count = 1, \
-     net_write_timeout = 3600";
+     sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO', \
+     max_error_count = 1, net_write_timeout = 3600";
 
 const BINARY_CHARACTER_SET: u16 = 63;
 /// More than the framing of a statement.
@@ -253,8 +253,10 @@ fn kind_of(error: &ServerError) -> FaultKind {
         // `local_infile` is off, as MySQL and MariaDB say it, or the table is a view.
         (_, 1148 | 3948 | 4166 | 1288) => FaultKind::NoBulkLoad,
         // Besides bad data, constraints and a trigger's signal: a subquery of several rows, a value
-        // that was cut or is of another type, no partition for it, and a failed check.
-        ("21" | "22" | "23" | "45", _) | (_, 1265 | 1366 | 1526 | 3819) => FaultKind::Value,
+        // that was cut or is of another type or character set, no partition for it, and a failed check.
+        ("21" | "22" | "23" | "45", _) | (_, 1265 | 1366 | 1267 | 1270 | 1271 | 1526 | 3819) => {
+            FaultKind::Value
+        }
         // Besides lost connections and deadlocks: a full disk or table, too many connections, a
         // lock, a read-only server, and a statement or connection that was killed.
         ("08" | "40" | "70", _)

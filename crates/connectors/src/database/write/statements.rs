@@ -127,30 +127,29 @@ pub fn key_filter<'a>(
     key: &[usize],
     lines: impl Iterator<Item = &'a str>,
 ) -> String {
-    let in_key = || {
-        columns
-            .iter()
-            .enumerate()
-            .filter(|(at, _)| key.contains(at))
+    let push_value = |column: usize, field: &str, sql: &mut String| match &columns[column].1 {
+        // As text, 5.00 would be no value of an integer column.
+        DataType::Decimal128(..) => sql.push_str(field),
+        data_type => push_literal(dialect, data_type, field, sql),
     };
-    let names: Vec<_> = in_key().map(|(_, (name, _))| name.as_str()).collect();
-    let mut sql = format!("({}) IN (", names.join(", "));
-    for line in lines {
-        sql.push('(');
-        let values = fields(line).enumerate().filter(|(at, _)| key.contains(at));
-        for ((_, field), (_, (_, data_type))) in values.zip(in_key()) {
-            match data_type {
-                // As text, 5.00 would be no value of an integer column.
-                DataType::Decimal128(..) => sql.push_str(field),
-                _ => push_literal(dialect, data_type, field, &mut sql),
-            }
-            sql.push(',');
+    let mut sql = String::new();
+    if let [column] = *key {
+        for field in lines.filter_map(|line| fields(line).nth(column)) {
+            sql.extend((!sql.is_empty()).then_some(','));
+            push_value(column, field, &mut sql);
         }
-        sql.pop();
-        sql.push_str("),");
+        return format!("{} IN ({sql})", columns[column].0);
     }
-    sql.pop();
-    sql + ")"
+    // For `(a, b) IN ((1, 2))`, MariaDB's DELETE would scan and lock the whole table.
+    for line in lines {
+        let mut joint = if sql.is_empty() { "" } else { " OR " };
+        for (column, field) in fields(line).enumerate().filter(|(at, _)| key.contains(at)) {
+            sql.extend([joint, &columns[column].0, " = "]);
+            push_value(column, field, &mut sql);
+            joint = " AND ";
+        }
+    }
+    sql
 }
 
 /// PostgreSQL reads a quoted value as its column's type, as it does in `COPY`. MySQL would compare
