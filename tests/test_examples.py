@@ -29,7 +29,7 @@ def run_example(name: str, folder: Path) -> list[str]:
 
 
 def test_every_example_has_a_test() -> None:
-    source = Path(__file__).read_text()
+    source = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
     assert [path.name for path in EXAMPLES.iterdir() if f'"{path.name}"' not in source] == []
 
 

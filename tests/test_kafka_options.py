@@ -9,7 +9,7 @@ from confluent_kafka.admin import AdminClient
 
 from harness.kafka import Broker, Topic, numbers
 from harness.process import Server
-from harness.waiting import wait_for, wait_until_equal
+from harness.waiting import wait_until_equal
 
 
 def read(server: Server, table: str, options: str) -> list[int]:
@@ -51,13 +51,25 @@ def test_a_timestamp_starts_a_read(server: Server, kafka: Broker) -> None:
     lenient = "startingOffsetsByTimestampStrategy = 'latest'"
     assert read(server, "a", topic.options(start, lenient)) == [2, 3]
     assert read(server, "b", topic.options("endingTimestamp = 3000")) == [1, 1, 2]
+    by_partition = json.dumps({topic.name: {0: 3000, 1: "1970-01-01T00:00:01Z"}})
+    for option, expected in [("starting", [(1,), (3,)]), ("ending", [(1,), (2,)])]:
+        override = f"{option}OffsetsByTimestamp = '{by_partition}'"
+        table = "whole" + option
+        server.run(f"CREATE TABLE {table} (n INT) {topic.options()}")
+        assert server.rows(f"SELECT n FROM {table} WITH ({override}) ORDER BY n") == expected
 
 
 def test_a_wrong_topic_is_named_with_the_nearest(server: Server, kafka: Broker) -> None:
     name = kafka.topic().name
     options = kafka.options(f"subscribe = '{name}x'")
-    server.run(f"CREATE TABLE t {options}")
-    assert f"Did you mean '{name}'?" in server.refusal("SELECT * FROM t")
+    assert f"Did you mean '{name}'?" in server.refusal(f"CREATE TABLE t {options}")
+    # A write may yet create this one.
+    options = kafka.options(f"topic = '{name}x'")
+    with server.stream(f"CREATE TABLE t {options}") as created:
+        assert f"Did you mean '{name}'?" in created.notice("does not exist yet")
+    assert f"Did you mean '{name}'?" in server.refusal(
+        "CREATE MATERIALIZED VIEW v AS SELECT * FROM t"
+    )
 
 
 def test_a_pattern_finds_new_topics(server: Server, kafka: Broker) -> None:
@@ -96,24 +108,34 @@ def test_lost_offsets_fail_unless_allowed(server: Server, kafka: Broker) -> None
     server.run("ALTER QUERY strict RESUME", "ALTER QUERY lenient RESUME", "FLUSH lenient")
     assert "failOnDataLoss" in server.wait_for_status("strict", status="failed")["error"]
     assert server.rows("SELECT n FROM lenient_out") == [(2,)]
+    [(position, reason)] = server.rows("SELECT position, reason FROM rillway.rejected_rows")
+    assert position == f"topic {topic.name}, partition 0, offset 0"
+    assert reason.startswith("2 offsets")
+    server.wait_for_status("lenient", rows_out=1, rows_rejected=1)
 
 
-def test_a_topic_made_again_fails_the_query(server: Server, kafka: Broker) -> None:
+@pytest.mark.parametrize("while_stopped", [True, False])
+def test_a_topic_made_again_fails_the_query_unless_allowed(
+    server: Server, kafka: Broker, while_stopped: bool
+) -> None:
     topic = kafka.topic()
     topic.send(numbers(1))
     server.run(
         f"CREATE TABLE t (n INT) {topic.options()}",
-        "CREATE TABLE copied (n INT)",
-        "CREATE QUERY q AS INSERT INTO copied SELECT n FROM t",
+        "CREATE MATERIALIZED VIEW strict AS SELECT n FROM t",
+        "CREATE MATERIALIZED VIEW lenient AS SELECT n FROM t WITH (failOnDataLoss = 'false')",
         "FLUSH",
     )
-    server.stop()
-    admin = AdminClient(kafka.settings())
-    admin.delete_topics([topic.name])[topic.name].result()
-    wait_for(lambda: topic.name not in admin.list_topics().topics)
+    if while_stopped:
+        server.stop()
+    topic.delete()
     kafka.topic(name=topic.name).send(numbers(2, 3))
-    server.start()
-    assert "made again" in server.wait_for_status("q", status="failed")["error"]
+    if while_stopped:
+        server.start()
+    assert "failOnDataLoss" in server.wait_for_status("strict", status="failed")["error"]
+    assert server.rows("SELECT n FROM strict") == [(1,)]
+    wait_until_equal(lambda: server.rows("SELECT n FROM lenient ORDER BY n"), [(1,), (2,), (3,)])
+    assert server.status("lenient")["rows_rejected"] == 1
 
 
 def test_raw_rows_are_routed_with_their_headers(server: Server, kafka: Broker) -> None:
@@ -170,19 +192,45 @@ def test_a_record_too_large_follows_on_error(server: Server, kafka: Broker) -> N
     assert "message.max.bytes" in server.value("SELECT reason FROM rillway.rejected_rows")
 
 
-@pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
-def test_compressed_records_round_trip(server: Server, kafka: Broker, codec: str) -> None:
-    options = kafka.topic().options(f"'kafka.compression.type' = '{codec}'")
-    server.run(f"CREATE TABLE t (s STRING) {options}", "INSERT INTO t SELECT repeat('x', 5000)")
-    assert server.value("SELECT length(s) FROM t") == 5000
+@pytest.mark.parametrize("delivery", ["exactly_once", "at_least_once"])
+def test_what_a_topic_would_refuse_follows_on_error(
+    server: Server, kafka: Broker, delivery: str
+) -> None:
+    small = kafka.topic(config={"max.message.bytes": "2000"})
+    compacted = kafka.topic(config={"cleanup.policy": "compact"})
+    sink = kafka.options(f"delivery = '{delivery}'")
+    server.run(
+        "CREATE TABLE wanted (topic STRING, key STRING, size INT, partition INT)",
+        f"CREATE TABLE sink {sink}",
+        "CREATE QUERY q WITH (on_error = 'dead_letter') AS INSERT INTO sink "
+        "SELECT topic, key, partition, repeat('x', size) AS value FROM wanted",
+    )
+    server.insert("wanted", (compacted.name, "k", 5000, 0), (compacted.name, None, 1, 0))
+    server.insert("wanted", (compacted.name, "k", 1, 1), (None, "k", 1, 0), ("a b", "k", 1, 0))
+    server.run("FLUSH")
+    # Together these are far more than one of the topic's batches may hold.
+    server.insert("wanted", *[(small.name, None, size, None) for size in [900] * 50 + [2000]])
+    server.run("FLUSH")
+    assert (len(small.messages()), len(compacted.messages())) == (50, 1)
+    reasons = [reason for (reason,) in server.rows("SELECT reason FROM rillway.rejected_rows")]
+    causes = ["no key", "no partition 1", "no topic", "cannot be a topic", "max.message.bytes"]
+    assert [sum(cause in reason for reason in reasons) for cause in causes] == [1] * 5
 
 
-def test_progress_is_published_to_the_group(server: Server, kafka: Broker) -> None:
+@pytest.mark.parametrize(
+    ("option", "group_name"),
+    [("'kafka.group.id' = 'chosen'", "chosen"), ("groupIdPrefix = 'team'", "team-v")],
+)
+def test_progress_is_published_to_the_group(
+    server: Server, kafka: Broker, option: str, group_name: str
+) -> None:
     topic = kafka.topic()
     topic.send(numbers(1, 2, 3))
-    options = topic.options(f"'kafka.group.id' = '{topic.name}'")
-    server.run(f"CREATE TABLE t (n INT) {options}", "CREATE MATERIALIZED VIEW v AS SELECT n FROM t")
-    with closing(Consumer(kafka.settings() | {"group.id": topic.name})) as group:
+    server.run(
+        f"CREATE TABLE t (n INT) {topic.options(option)}",
+        "CREATE MATERIALIZED VIEW v AS SELECT n FROM t",
+    )
+    with closing(Consumer(kafka.settings() | {"group.id": group_name})) as group:
         wait_until_equal(lambda: group.committed([TopicPartition(topic.name, 0)])[0].offset, 3)
 
 

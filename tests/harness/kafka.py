@@ -1,14 +1,16 @@
 """A real Kafka broker, run by scripts/kafka, and its topics."""
 
 import json
+import os
+import signal
 import socket
 import subprocess
 import uuid
-from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -21,14 +23,19 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
-from harness.process import ROOT
 from harness.waiting import PATIENCE_SECONDS, wait_for
+
+SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "kafka"
 
 Value = dict[str, Any] | bytes | None
 
 
 def numbers(*values: int) -> list[dict[str, int]]:
     return [{"n": value} for value in values]
+
+
+def encoded(value: Value) -> bytes | None:
+    return json.dumps(value).encode() if isinstance(value, dict) else value
 
 
 def free_ports(count: int) -> list[int]:
@@ -39,22 +46,63 @@ def free_ports(count: int) -> list[int]:
         return [held.getsockname()[1] for held in sockets]
 
 
+def java_tool(name: str, *arguments: str, stdin: str = "") -> str:
+    """Runs one of Kafka's own command-line tools."""
+    return run_client(SCRIPT, "tool", name, *arguments, stdin=stdin)
+
+
+def run_client(*command: str | Path, stdin: str = "") -> str:
+    result = subprocess.run(
+        command, input=stdin, capture_output=True, text=True, timeout=PATIENCE_SECONDS
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
 class Broker:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, properties: Mapping[str, object] | None = None) -> None:
         self.directory = directory
         self.port, self.controller_port = free_ports(2)
         self.address = f"127.0.0.1:{self.port}"
+        self.properties = dict(properties or {})
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def second_node(self, directory: Path) -> "Broker":
+        """Broker 2 of this one's cluster, not yet started."""
+        node = Broker(directory, self.properties | {"node.id": 2, "process.roles": "broker"})
+        node.properties["listeners"] = f"PLAINTEXT://{node.address}"
+        node.controller_port = self.controller_port
+        return node
 
     def _script(self, command: str) -> None:
+        self.directory.mkdir(parents=True, exist_ok=True)
+        overrides = self.directory / "overrides.properties"
+        overrides.write_text("".join(f"{key}={value}\n" for key, value in self.properties.items()))
         ports = ["--port", str(self.port), "--controller-port", str(self.controller_port)]
-        script = ROOT / "scripts" / "kafka"
-        subprocess.run([script, command, "--dir", self.directory, *ports], check=True)
+        files: list[str | Path] = ["--dir", self.directory, "--properties", overrides]
+        subprocess.run([SCRIPT, command, *files, *ports], check=True)
 
     def start(self) -> None:
         self._script("start")
 
     def stop(self) -> None:
         self._script("stop")
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """The broker keeps its connections open, and answers nothing."""
+        pid = int((self.directory / "pid").read_text())
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
 
     def settings(self) -> dict[str, Any]:
         return {"bootstrap.servers": self.address, "log_level": 2}
@@ -72,10 +120,21 @@ class Broker:
         producer.init_transactions(PATIENCE_SECONDS)
         return producer
 
-    def topic(self, partitions: int = 1, name: str | None = None) -> "Topic":
+    def topic(
+        self,
+        partitions: int = 1,
+        name: str | None = None,
+        config: Mapping[str, str] | None = None,
+        leaders: Sequence[int] = (),
+    ) -> "Topic":
+        """`leaders` gives each partition's broker."""
         topic = Topic(self, name or f"topic-{uuid.uuid4().hex[:8]}", partitions)
+        placement: dict[str, Any] = {
+            "replica_assignment": [[node] for node in leaders or [1] * partitions]
+        }
         admin = AdminClient(self.settings())
-        admin.create_topics([NewTopic(topic.name, partitions, 1)])[topic.name].result()
+        new = NewTopic(topic.name, partitions, config=dict(config or {}), **placement)
+        admin.create_topics([new])[topic.name].result()
         topic.wait_until_ready()
         return topic
 
@@ -94,6 +153,11 @@ class Topic:
             return sum(part.leader >= 0 for part in found.partitions.values()) if found else 0
 
         wait_for(led_partitions, lambda count: count == self.partitions)
+
+    def delete(self) -> None:
+        admin = AdminClient(self.broker.settings())
+        admin.delete_topics([self.name])[self.name].result()
+        wait_for(lambda: self.name not in admin.list_topics().topics)
 
     def grow(self, partitions: int) -> None:
         admin = AdminClient(self.broker.settings())
@@ -118,13 +182,22 @@ class Topic:
         producer: Producer | None = None,
     ) -> None:
         """Returns once the broker has every value."""
+        self.send_keyed(((key, value) for value in values), partition, producer)
+
+    def send_keyed(
+        self,
+        records: Iterable[tuple[Value, Value]],
+        partition: int = 0,
+        producer: Producer | None = None,
+    ) -> None:
+        """Sends keys with their values. Partition -1 leaves the choice to the key."""
         sender = self.broker.producer() if producer is None else producer
         errors: list[KafkaError | None] = []
-        for value in values:
+        for key, value in records:
             sender.produce(
                 self.name,
-                json.dumps(value).encode() if isinstance(value, dict) else value,
-                key=key,
+                encoded(value),
+                key=encoded(key),
                 partition=partition,
                 on_delivery=lambda error, _: errors.append(error),
             )

@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use arrow::json::reader::infer_json_schema_from_iterator;
 use serde_json::Value;
 
+use crate::kafka::debezium;
 use crate::records::CHUNK_BYTES;
 use crate::registry::BINARY_FORMATS;
 use crate::{
@@ -40,9 +41,10 @@ pub fn infer_columns(spec: &TableSpec) -> Result<Option<Vec<FieldRef>>> {
     if has_schema && option("connector").is_some_and(|name| name.eq_ignore_ascii_case("kafka")) {
         return crate::kafka::schema_columns(spec);
     }
+    let is_debezium = option("format").is_some_and(|format| debezium::is_format(format));
     let is_replayable =
         option("connector").is_some_and(|name| !name.eq_ignore_ascii_case("socket"));
-    if !spec.columns.is_empty() || !is_json || !is_replayable {
+    if !spec.columns.is_empty() || !(is_json || is_debezium) || !is_replayable {
         return Ok(None);
     }
     let mut sampled = spec.clone();
@@ -55,7 +57,10 @@ pub fn infer_columns(spec: &TableSpec) -> Result<Option<Vec<FieldRef>>> {
             .iter()
             .any(|start| key.to_lowercase().starts_with(start))
     });
-    let records = sample(&*crate::open(sampled)?.connector)?;
+    sampled.primary_key.clear();
+    let table = crate::open(sampled)?.connector;
+    table.check()?;
+    let records = sample(&*table, is_debezium)?;
     let refuse = |cause: &str| {
         ConnectorError::Invalid(format!(
             "table \"{}\": its columns cannot be inferred: {cause}. List them after its name",
@@ -70,7 +75,7 @@ pub fn infer_columns(spec: &TableSpec) -> Result<Option<Vec<FieldRef>>> {
     files::with_folder_columns(spec, usable_fields(schema.fields()).to_vec()).map(Some)
 }
 
-fn sample(table: &dyn Connector) -> Result<Vec<Value>> {
+fn sample(table: &dyn Connector, is_debezium: bool) -> Result<Vec<Value>> {
     let (wake, woken) = std::sync::mpsc::sync_channel(1);
     let mut source = table.source(SourceRequest {
         projection: Vec::new(),
@@ -92,14 +97,22 @@ fn sample(table: &dyn Connector) -> Result<Vec<Value>> {
             let _ = woken.recv_timeout(Duration::from_millis(100));
         }
         for chunk in chunks {
-            let rows: Vec<_> =
-                (0..chunk.decode()?.batch.num_rows().min(SAMPLE_RECORDS) as u32).collect();
-            let raw = chunk
-                .originals(&rows)?
-                .into_iter()
-                .filter_map(|original| original.raw);
+            let decoded = chunk.decode()?;
+            let rows = Vec::from_iter(0..decoded.batch.num_rows().min(SAMPLE_RECORDS) as u32);
+            let originals = chunk.originals(&rows)?;
+            let raw = originals
+                .iter()
+                .filter_map(|original| original.raw.as_deref());
+            let objects = raw.filter_map(|raw| {
+                if is_debezium {
+                    debezium::sample_row(raw)
+                } else {
+                    Some(raw)
+                }
+            });
             records.extend(
-                raw.filter_map(|raw| serde_json::from_slice(&raw).ok().filter(Value::is_object)),
+                objects
+                    .filter_map(|text| serde_json::from_slice(text).ok().filter(Value::is_object)),
             );
         }
     }

@@ -25,7 +25,7 @@ pub use connector::{ColumnSpec, Connector, Opened, Seek, TableSpec, WriteTarget}
 pub use error::{ConnectorError, Result};
 pub use expression::{Compiler, Evaluated, RowExpression};
 pub use infer::infer_columns;
-pub use kafka::topics;
+pub use kafka::{check_connection, topics};
 pub use lookup::Lookup;
 pub use open::open;
 pub use options::{Options, redact};

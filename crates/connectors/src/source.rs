@@ -78,6 +78,9 @@ pub trait Source: Send {
     /// The position after everything polled so far.
     fn position(&self) -> Position;
 
+    /// Told the name of the durable query that reads it, before the first poll.
+    fn name_reader(&mut self, _query: &str) {}
+
     /// Told when a durable query has committed `position`, for those who watch its lag.
     fn committed(&mut self, _position: &Position) {}
 

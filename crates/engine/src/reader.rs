@@ -1,5 +1,7 @@
 //! A table up to its present end, for DataFusion's executor.
 
+mod current_rows;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +25,7 @@ use tokio::sync::mpsc;
 
 use crate::lookup::Keys;
 use crate::{Error, Result, blocking};
+use current_rows::ChangeLayout;
 
 /// How soon a reader that waits for its source notices that its query has gone.
 const CANCEL_CHECK: Duration = Duration::from_millis(200);
@@ -55,6 +58,29 @@ pub(crate) struct TableReader {
 }
 
 impl TableReader {
+    fn read(&self, projection: Vec<usize>, schema: SchemaRef) -> Result<Arc<dyn PartitionStream>> {
+        let key = match &self.input.endpoint {
+            Endpoint::External(connector) => connector.upsert_key(),
+            Endpoint::Inner(_) => None,
+        };
+        let reader = self.clone();
+        let Some(key) = key else {
+            return Ok(Arc::new(Scan {
+                reader,
+                projection,
+                schema,
+                changes: None,
+            }));
+        };
+        let layout = ChangeLayout::new(&projection, schema, &key);
+        Ok(layout.current(Arc::new(Scan {
+            reader,
+            projection: layout.decoded.clone(),
+            schema: layout.schema.clone(),
+            changes: Some(layout.clone()),
+        }))?)
+    }
+
     fn keys(&self, filters: &[&Expr]) -> Option<Keys> {
         match &self.input.endpoint {
             Endpoint::Inner(relation) => Keys::find(relation, filters),
@@ -104,11 +130,7 @@ impl TableProvider for TableReader {
         let schema = Arc::new(whole.project(&projection)?);
         let scan = match self.keys(&filters.iter().collect::<Vec<_>>()) {
             Some(keys) => keys.scan(projection, schema.clone())?,
-            None => Arc::new(Scan {
-                reader: self.clone(),
-                projection,
-                schema: schema.clone(),
-            }),
+            None => self.read(projection, schema.clone())?,
         };
         Ok(Arc::new(StreamingTableExec::try_new(
             schema,
@@ -126,6 +148,8 @@ struct Scan {
     reader: TableReader,
     projection: Vec<usize>,
     schema: SchemaRef,
+    /// For a table of upserts, which gives its changes here.
+    changes: Option<ChangeLayout>,
 }
 
 impl PartitionStream for Scan {
@@ -141,10 +165,11 @@ impl PartitionStream for Scan {
             let scan = scan.clone();
             move || scan.poll_to_end(&sender)
         });
-        let decoding =
-            stream::poll_fn(move |context| chunks.poll_recv(context)).map(move |chunk| {
+        let decoding = stream::poll_fn(move |context| chunks.poll_recv(context))
+            .enumerate()
+            .map(move |(number, chunk)| {
                 let scan = scan.clone();
-                blocking(move || scan.decode(&*chunk))
+                blocking(move || scan.decode(&*chunk, number))
             });
         let ending = stream::once(polling).filter_map(async |polled| polled.err().map(Err));
         let batches = decoding
@@ -188,23 +213,26 @@ impl Scan {
         Ok(())
     }
 
-    fn decode(&self, chunk: &dyn Chunk) -> Result<RecordBatch> {
+    fn decode(&self, chunk: &dyn Chunk, number: usize) -> Result<RecordBatch> {
         let Input { table, policy, .. } = &self.reader.input;
         let decoded = chunk.decode()?;
-        if decoded.diffs.iter().flatten().any(|&diff| diff < 0) {
+        if self.changes.is_none() && decoded.diffs.iter().flatten().any(|&diff| diff < 0) {
             return Err(Error::invalid(format!(
                 "table \"{table}\" holds retractions. Read it through a materialized view."
             )));
         }
         if let Some((record, reason)) = decoded.malformed.first() {
             let first = format!("{}: {reason}", record.position);
-            if !policy.dead_letter {
+            if !policy.dead_letter && chunk.malformed_stops() {
                 return Err(Error::invalid(format!(
                     "{}. To leave such records out, read FROM {table} WITH (on_error = 'dead_letter').",
                     first.trim_end_matches('.')
                 )));
             }
             self.reader.left_out.0.lock().get_or_insert((0, first)).0 += decoded.malformed.len();
+        }
+        if let Some(layout) = &self.changes {
+            return Ok(layout.changes(&decoded.batch, decoded.diffs, number)?);
         }
         let (_, columns, rows) = decoded.batch.into_parts();
         Ok(make_batch(&self.schema, columns, rows)?)

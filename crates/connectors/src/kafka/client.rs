@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::path::Path;
+use std::str::FromStr;
 use std::time::Duration;
 
 use fancy_regex::Regex;
@@ -23,16 +24,19 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(6);
 pub const OUTAGE: Duration = Duration::from_secs(10);
 
 /// The Java client's names, and librdkafka's for the same.
-const TRANSLATED: [(&str, &str); 6] = [
+const TRANSLATED: [(&str, &str); 9] = [
     ("max.request.size", "message.max.bytes"),
     ("fetch.max.wait.ms", "fetch.wait.max.ms"),
     ("send.buffer.bytes", "socket.send.buffer.bytes"),
     ("receive.buffer.bytes", "socket.receive.buffer.bytes"),
     ("ssl.truststore.certificates", "ssl.ca.pem"),
     ("ssl.truststore.location", "ssl.ca.location"),
+    ("ssl.keystore.certificate.chain", "ssl.certificate.pem"),
+    ("ssl.keystore.key", "ssl.key.pem"),
+    ("request.required.acks", "acks"),
 ];
 
-const NEEDLESS: [&str; 8] = [
+const NEEDLESS: [&str; 11] = [
     "kafka.key.deserializer",
     "kafka.value.deserializer",
     "kafka.key.serializer",
@@ -41,6 +45,9 @@ const NEEDLESS: [&str; 8] = [
     "kafka.buffer.memory",
     "kafka.max.block.ms",
     "kafka.ssl.truststore.type",
+    "kafka.ssl.keystore.type",
+    "kafka.default.api.timeout.ms",
+    "kafka.max.poll.interval.ms",
 ];
 
 /// Why an option that librdkafka would take is not for a table to set.
@@ -56,7 +63,9 @@ fn reserved(key: &str) -> Option<&'static str> {
         | "ssl.engine.location"
         | "ssl.providers"
         | "sasl.kerberos.kinit.cmd" => "it would run code on the server",
-        "ssl.truststore.password" => "give the certificates as PEM, in kafka.ssl.ca.location",
+        "ssl.truststore.password" => {
+            "the trust store must be a PEM file, which `keytool -list -rfc -keystore FILE` prints"
+        }
         _ => return None,
     })
 }
@@ -65,7 +74,8 @@ pub struct ClientSettings {
     owner: String,
     servers: String,
     /// Only ever used to publish progress: partitions are never shared within the group.
-    pub group: Option<String>,
+    group: Option<String>,
+    group_prefix: String,
     given: Vec<(String, String)>,
 }
 
@@ -75,6 +85,9 @@ impl ClientSettings {
         let Definition { spec, options, .. } = definition;
         let servers = options.require("kafka.bootstrap.servers")?;
         let group = options.take("kafka.group.id");
+        let group_prefix = options
+            .take("groupIdPrefix")
+            .unwrap_or_else(|| "rillway".to_owned());
         let mut given = match options.take("kafka.sasl.jaas.config") {
             Some(config) => jaas_credentials(&config).ok_or_else(|| {
                 options.invalid(
@@ -111,6 +124,7 @@ impl ClientSettings {
             owner: options.owner().to_owned(),
             servers,
             group,
+            group_prefix,
             given,
         })
     }
@@ -120,6 +134,25 @@ impl ClientSettings {
             .iter()
             .find(|(given, _)| given == key)
             .map(|(_, value)| value.as_str())
+    }
+
+    pub fn number<T: FromStr>(&self, key: &str) -> Option<T> {
+        self.get(key)?.trim().parse().ok()
+    }
+
+    pub fn has_several_servers(&self) -> bool {
+        self.servers.contains(',')
+    }
+
+    pub fn group_of(&self, query: &str) -> String {
+        let own = || format!("{}-{query}", self.group_prefix);
+        self.group.clone().unwrap_or_else(own)
+    }
+
+    /// Whether the options call for a password, and leave it to the tables of a connection.
+    pub fn lacks_credentials(&self) -> bool {
+        let protocol = self.get("security.protocol").unwrap_or_default();
+        protocol.to_lowercase().starts_with("sasl") && self.get("sasl.password").is_none()
     }
 
     /// The table's options override `defaults`, and `fixed` overrides them.
@@ -160,7 +193,7 @@ impl ClientSettings {
             .last_error
             .lock()
             .take()
-            .map(|detail| format!(" ({detail})"))
+            .map(|(_, detail)| format!(" ({detail})"))
             .unwrap_or_default();
         ConnectorError::Unavailable(format!(
             "{}: Kafka at {}: {cause}{detail}. Check that the brokers are up, and the table's kafka.* options",
@@ -220,9 +253,15 @@ pub fn serve_events(consumer: &Consumer) {
 
 #[derive(Default)]
 pub struct Context {
-    last_error: Mutex<Option<String>>,
+    last_error: Mutex<Option<(RDKafkaErrorCode, String)>>,
     /// The first record that was not delivered: the cause and the topic.
     pub undelivered: Mutex<Option<(KafkaError, String)>>,
+}
+
+impl Context {
+    pub fn last_error(&self) -> Option<RDKafkaErrorCode> {
+        self.last_error.lock().as_ref().map(|(code, _)| *code)
+    }
 }
 
 impl ClientContext for Context {
@@ -231,8 +270,14 @@ impl ClientContext for Context {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            *self.last_error.lock() = Some(reason.to_owned());
+        use RDKafkaErrorCode::*;
+        let code = error.rdkafka_error_code().unwrap_or(Fail);
+        let mut last = self.last_error.lock();
+        // A refused login or certificate explains the broken connection that follows it.
+        let is_explained =
+            code == BrokerTransportFailure && matches!(*last, Some((Authentication | SSL, _)));
+        if code != AllBrokersDown && !is_explained {
+            *last = Some((code, reason.to_owned()));
         }
     }
 }

@@ -1,16 +1,18 @@
 //! Asks the brokers about topics and offsets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rdkafka::consumer::Consumer as _;
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::KafkaTable;
 use super::client::{Consumer, REQUEST_TIMEOUT, serve_events};
-use super::native::{self, PartitionQueue, Topic};
+use super::native::{self, Owner, PartitionQueue, Topic};
 use crate::{ConnectorError, Result, Waker};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -29,6 +31,12 @@ pub type Offsets = BTreeMap<TopicPartition, i64>;
 
 /// Overrides the table's own isolation level, to see the true end of a partition.
 pub const UNCOMMITTED: (&str, &str) = ("isolation.level", "read_uncommitted");
+
+/// What a cluster has.
+pub struct Survey {
+    pub topics: Vec<String>,
+    pub brokers: Vec<i32>,
+}
 
 /// A consumer with no group.
 #[derive(Clone)]
@@ -77,20 +85,50 @@ impl Cluster {
             .unavailable(cause, self.consumer.context())
     }
 
-    /// The names of all topics, and the number of brokers.
-    pub fn survey(&self) -> Result<(Vec<String>, usize)> {
-        let metadata = self
-            .consumer
-            .fetch_metadata(None, REQUEST_TIMEOUT)
-            .map_err(|error| self.unavailable(error))?;
-        Ok((
-            metadata
+    pub fn survey(&self) -> Result<Survey> {
+        self.survey_within(REQUEST_TIMEOUT)
+            .map_err(|error| self.unavailable(error))
+    }
+
+    /// A survey that gives up as soon as it is clear that the brokers will not answer.
+    pub fn first_contact(&self) -> Result<Survey> {
+        let context = self.consumer.context();
+        for (attempt, millis) in [250, 500, 1000, 4000].into_iter().enumerate() {
+            if let Ok(survey) = self.survey_within(Duration::from_millis(millis)) {
+                return Ok(survey);
+            }
+            self.serve_events();
+            match context.last_error() {
+                Some(RDKafkaErrorCode::Authentication) => {
+                    let user = self.table.client.get("sasl.username").unwrap_or_default();
+                    return Err(self.unavailable(format!("user '{user}' cannot log in")));
+                }
+                // The first failures may be those of one address among several.
+                Some(_) if attempt == 2 && !self.table.client.has_several_servers() => break,
+                _ => {}
+            }
+        }
+        Err(self.unavailable("no broker answers"))
+    }
+
+    fn survey_within(&self, timeout: Duration) -> KafkaResult<Survey> {
+        let metadata = self.consumer.fetch_metadata(None, timeout)?;
+        Ok(Survey {
+            topics: metadata
                 .topics()
                 .iter()
                 .map(|topic| topic.name().to_owned())
                 .collect(),
-            metadata.brokers().len(),
-        ))
+            brokers: metadata
+                .brokers()
+                .iter()
+                .map(|broker| broker.id())
+                .collect(),
+        })
+    }
+
+    pub fn settings(&self, of: Owner) -> HashMap<String, String> {
+        native::settings(&self.consumer, of, REQUEST_TIMEOUT)
     }
 
     /// Those of `names` that exist.

@@ -1,7 +1,10 @@
 //! The `kafka` source and sink.
 
+mod check;
 mod client;
 mod cluster;
+pub mod debezium;
+mod key;
 mod native;
 mod read;
 mod row;
@@ -11,17 +14,18 @@ mod write;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 
 use crate::open::Definition;
 use crate::records::{Encoding, RowLayout};
 use crate::registry::TableSchemas;
 use crate::{
-    Connector, ConnectorError, Position, Result, Seek, Sink, SinkRequest, Source, SourceRequest,
-    TableSpec, WriteTarget,
+    ColumnSpec, Connector, ConnectorError, Position, Result, Seek, Sink, SinkRequest, Source,
+    SourceRequest, TableSpec, WriteTarget,
 };
 use client::ClientSettings;
 use cluster::Cluster;
+use key::RecordKey;
 use read::ReadSettings;
 use write::WriteSettings;
 
@@ -31,16 +35,9 @@ pub fn open(definition: &mut Definition) -> Result<Arc<dyn Connector>> {
 
 /// The name and number of partitions of each topic that users made, by name.
 /// `connection` holds a connection's name and options, and no columns.
-pub fn topics(mut connection: TableSpec) -> Result<Vec<(String, i32)>> {
-    connection
-        .options
-        .retain(|(key, _)| key.to_lowercase().starts_with("kafka."));
-    let cluster = Cluster::new(
-        &table(&mut Definition::new("connection", connection))?,
-        &[],
-        &[],
-    )?;
-    let (mut names, _) = cluster.survey()?;
+pub fn topics(connection: TableSpec) -> Result<Vec<(String, i32)>> {
+    let cluster = Cluster::new(&connection_table(connection)?, &[], &[])?;
+    let mut names = cluster.first_contact()?.topics;
     names.retain(|name| !name.starts_with("__"));
     let mut topics: Vec<_> = cluster
         .describe(&names)?
@@ -51,32 +48,65 @@ pub fn topics(mut connection: TableSpec) -> Result<Vec<(String, i32)>> {
     Ok(topics)
 }
 
+/// Finds a wrong address or password in a connection, if it holds enough to reach Kafka.
+pub fn check_connection(connection: TableSpec) -> Result<()> {
+    let is_address =
+        |(key, _): &(String, String)| key.eq_ignore_ascii_case("kafka.bootstrap.servers");
+    if connection.options.iter().any(is_address) {
+        let table = connection_table(connection)?;
+        if !table.client.lacks_credentials() {
+            check::check(&table)?;
+        }
+    }
+    Ok(())
+}
+
+/// A table with nothing but a connection's client options.
+fn connection_table(mut connection: TableSpec) -> Result<Arc<KafkaTable>> {
+    let options = &mut connection.options;
+    options.retain(|(key, _)| key.to_lowercase().starts_with("kafka."));
+    table(&mut Definition::new("connection", connection))
+}
+
 fn table(definition: &mut Definition) -> Result<Arc<KafkaTable>> {
     definition.take_needless(&[
         "minPartitions",
+        "maxRecordsPerPartition",
         "kafkaConsumer.pollTimeoutMs",
         "fetchOffset.numRetries",
         "fetchOffset.retryIntervalMs",
-        "groupIdPrefix",
     ]);
     let client = ClientSettings::take(definition)?;
     let (topic, read, mut schemas) = take_topics(definition)?;
     let Definition { spec, options, .. } = definition;
+    let debezium = debezium::Settings::take(options)?;
     let encoding = Encoding::take_for_topic(options, spec.timezone, &mut schemas)?;
+    if debezium.is_some() && spec.primary_key.is_empty() && !spec.columns.is_empty() {
+        spec.columns.push(ColumnSpec {
+            field: Field::new("__record_key", DataType::Binary, true).into(),
+            metadata: Some("key".to_owned()),
+        });
+    }
     let include_headers = options.take_bool("includeHeaders")?.unwrap_or(true);
+    let write = WriteSettings::take(options, topic)?;
     let layout = RowLayout::new(definition, encoding, &row::fields(include_headers))?;
-    let write = WriteSettings::take(definition, topic, &layout, &mut schemas)?;
+    let key = RecordKey::take(definition, &layout, &mut schemas)?;
     definition
         .notices
         .extend(schemas.unused_notice(&layout.owner));
-    let is_keyed = !definition.spec.primary_key.is_empty();
+    if debezium.is_some() && key.as_ref().is_some_and(|key| !key.is_primary) {
+        return Err(definition.options.invalid(
+            "a Debezium event's key tells its row from the others; declare a PRIMARY KEY in place of keyColumns",
+        ));
+    }
     Ok(Arc::new(KafkaTable {
         client,
         layout,
         read,
         write,
         schemas,
-        is_keyed,
+        key,
+        debezium,
     }))
 }
 
@@ -111,10 +141,33 @@ struct KafkaTable {
     read: ReadSettings,
     write: WriteSettings,
     schemas: TableSchemas,
-    is_keyed: bool,
+    key: Option<RecordKey>,
+    /// Values are change events around rows in the layout's format.
+    debezium: Option<debezium::Settings>,
 }
 
 impl KafkaTable {
+    fn primary_key(&self) -> Option<&RecordKey> {
+        self.key.as_ref().filter(|key| key.is_primary)
+    }
+
+    /// The hidden last column that tells a Debezium table's rows apart, where it declares no key.
+    fn identity_column(&self) -> Option<usize> {
+        (self.debezium.is_some() && self.key.is_none()).then(|| self.layout.origins.len() - 1)
+    }
+
+    fn is_changing(&self) -> bool {
+        self.debezium.is_some() || self.primary_key().is_some()
+    }
+
+    /// A deletion has NULL in all but its key, whatever the columns declare.
+    fn change_schema(&self) -> Schema {
+        let fields = self.layout.schema.fields().iter();
+        Schema::new(Vec::from_iter(
+            fields.map(|field| field.as_ref().clone().with_nullable(true)),
+        ))
+    }
+
     fn invalid(&self, cause: impl std::fmt::Display) -> ConnectorError {
         ConnectorError::Invalid(format!("{}: {cause}", self.layout.owner))
     }
@@ -145,6 +198,23 @@ impl Connector for Kafka {
 
     fn write_target(&self) -> Result<WriteTarget> {
         write::target(&self.0)
+    }
+
+    fn is_changing(&self) -> bool {
+        self.0.is_changing()
+    }
+
+    fn upsert_key(&self) -> Option<Vec<usize>> {
+        let declared = self.0.primary_key().map(|key| key.columns.clone());
+        declared.or_else(|| Some(vec![self.0.identity_column()?]))
+    }
+
+    fn hidden_columns(&self) -> usize {
+        self.0.identity_column().iter().len()
+    }
+
+    fn check(&self) -> Result<Vec<String>> {
+        check::check(&self.0)
     }
 
     fn start_position(&self, bounded: bool) -> Result<Position> {

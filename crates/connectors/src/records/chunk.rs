@@ -100,8 +100,7 @@ impl<R: Records> RecordChunk<R> {
                 continue;
             }
             let records: Vec<_> = kept(&dropped).take(columns[place].len()).collect();
-            let cause = Malformed::record("the value is missing, but the column is NOT NULL")
-                .within(field.name());
+            let cause = missing_value(field.name());
             let nulls = records
                 .iter()
                 .enumerate()
@@ -150,29 +149,6 @@ impl<R: Records> RecordChunk<R> {
         })?;
         Ok((decoder.finish()?.into_parts().1, count))
     }
-
-    /// `records` ascend.
-    fn describe(&self, records: &[usize]) -> Result<Vec<Original>> {
-        let mut originals = Vec::with_capacity(records.len());
-        if records.is_empty() {
-            return Ok(originals);
-        }
-        let mut record = 0;
-        self.records.each(|value| {
-            while records.get(originals.len()) == Some(&record) {
-                let raw = value
-                    .filter(|value| value.len() <= MAX_RECORD_BYTES)
-                    .map(<[u8]>::to_vec);
-                originals.push(Original {
-                    position: self.records.position(record),
-                    raw,
-                    row: None,
-                });
-            }
-            record += 1;
-        })?;
-        Ok(originals)
-    }
 }
 
 impl<R: Records> Chunk for RecordChunk<R> {
@@ -194,7 +170,10 @@ impl<R: Records> Chunk for RecordChunk<R> {
             batch,
             diffs: None,
             skipped: self.records.skipped((dropped.len() - records.len()) as u64),
-            malformed: self.describe(&records)?.into_iter().zip(causes).collect(),
+            malformed: describe(&self.records, &records)?
+                .into_iter()
+                .zip(causes)
+                .collect(),
         })
     }
 
@@ -206,8 +185,8 @@ impl<R: Records> Chunk for RecordChunk<R> {
             .collect();
         let whole = self.rows(&Vec::from_iter(0..self.layout.origins.len()))?;
         let whole_records = whole.record_of_each_row();
-        let encoder = Encoder::for_batch(&whole.batch, &EncodeOptions::for_table(chrono_tz::UTC))?;
-        let mut originals = self.describe(&records)?;
+        let encoder = json_encoder(&whole.batch)?;
+        let mut originals = describe(&self.records, &records)?;
         for (original, record) in originals.iter_mut().zip(&records) {
             original.row = whole_records
                 .binary_search(record)
@@ -233,7 +212,8 @@ fn without(
     Ok(filter(&column, &keep)?)
 }
 
-fn convert(column: ArrayRef, to: &DataType) -> Result<ArrayRef> {
+/// Gives a metadata column its declared type.
+pub fn convert(column: ArrayRef, to: &DataType) -> Result<ArrayRef> {
     match cast_with_options(
         &column,
         to,
@@ -251,4 +231,39 @@ fn convert(column: ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
         outcome => Ok(outcome?),
     }
+}
+
+/// Some of `all`, without their rows. `records` ascend.
+pub fn describe(all: &impl Records, records: &[usize]) -> Result<Vec<Original>> {
+    let mut originals = Vec::with_capacity(records.len());
+    if records.is_empty() {
+        return Ok(originals);
+    }
+    let mut record = 0;
+    all.each(|value| {
+        while records.get(originals.len()) == Some(&record) {
+            let raw = value
+                .filter(|value| value.len() <= MAX_RECORD_BYTES)
+                .map(<[u8]>::to_vec);
+            originals.push(Original {
+                position: all.position(record),
+                raw,
+                row: None,
+            });
+        }
+        record += 1;
+    })?;
+    Ok(originals)
+}
+
+/// Writes rows as they are reported.
+pub fn json_encoder(batch: &RecordBatch) -> Result<Encoder> {
+    Ok(Encoder::for_batch(
+        batch,
+        &EncodeOptions::for_table(chrono_tz::UTC),
+    )?)
+}
+
+pub fn missing_value(column: &str) -> Malformed {
+    Malformed::record("the value is missing, but the column is NOT NULL").within(column)
 }

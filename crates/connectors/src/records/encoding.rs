@@ -51,7 +51,10 @@ impl Encoding {
         schemas: &mut TableSchemas,
     ) -> Result<Option<Self>> {
         let plain = plain_formats().map(|(name, format)| (name, FormatName::Plain(format)));
-        let Some(name) = options.take_choice("format", &[&plain[..], &BINARY_FORMATS].concat())?
+        // The connector unwraps its events, whose rows are JSON.
+        let debezium = [("debezium_json", FormatName::Plain(Format::Json))];
+        let Some(name) =
+            options.take_choice("format", &[&plain[..], &BINARY_FORMATS, &debezium].concat())?
         else {
             return Ok(None);
         };

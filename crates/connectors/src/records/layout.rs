@@ -106,7 +106,7 @@ impl RowLayout {
     }
 
     /// Decodes the value columns among `projection`. A `header` overrides their declared order.
-    pub(super) fn decoder(
+    pub fn decoder(
         &self,
         projection: &[usize],
         header: Option<&[String]>,

@@ -64,8 +64,13 @@ impl Binder<'_> {
         };
 
         let schema = endpoint.schema();
+        let (upsert_key, hidden_columns) = match &endpoint {
+            Endpoint::External(connector) => (connector.upsert_key(), connector.hidden_columns()),
+            Endpoint::Inner(_) => (None, 0),
+        };
+        let shown = schema.fields().len() - hidden_columns;
         // A connector's own columns come first where only computed ones are declared.
-        let undeclared = schema.fields().len() + computed.len() - definition.columns.len();
+        let undeclared = shown + computed.len() - definition.columns.len();
         let shift = |column: ComputedColumn| ComputedColumn {
             position: column.position + undeclared,
             ..column
@@ -75,6 +80,8 @@ impl Binder<'_> {
             watermark: definition.watermark.clone(),
             primary_key: key_columns(&schema, &primary_key)?,
             changing: endpoint.is_changing(),
+            upsert_key,
+            hidden_columns,
             timezone: self.timezone,
             ..plain_table(&name, schema)
         };

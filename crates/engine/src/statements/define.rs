@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use rillway_runtime::{Checkpoint, Phase};
+use rillway_functions::Tz;
+use rillway_runtime::{Checkpoint, Endpoint, Phase};
 use rillway_sql::{Create, Definition, ObjectKind};
 
 use super::change::{self, Edit};
-use crate::catalog::{Binder, Catalog, Object, Record, Rows, Text};
+use crate::catalog::{Binder, Bound, Catalog, ExternalColumns, Object, Record, Rows, Text};
 use crate::{Error, ErrorKind, Response, Result, Shared};
 
 pub(crate) fn create(shared: &Shared, create: &Create, text: Text) -> Result<Response> {
@@ -166,7 +167,7 @@ impl Replanning<'_> {
             new.record.previous = None;
         }
         if self.edits.is_empty() {
-            self.notices = notices;
+            self.notices = [notices, contact(self.shared, &new)?].concat();
         }
         let (name, new) = (record.name.clone(), Arc::new(new));
         self.catalog.objects.insert(name.clone(), new.clone());
@@ -178,6 +179,25 @@ impl Replanning<'_> {
             run_again: false,
         });
         Ok(())
+    }
+}
+
+/// Tries a table's or a connection's address, which binding never does. Gives notices.
+fn contact(shared: &Shared, object: &Object) -> Result<Vec<String>> {
+    match &object.bound {
+        Ok(Bound::Table(table)) if let Endpoint::External(connector) = &table.endpoint => {
+            Ok(connector.check()?)
+        }
+        Ok(Bound::Connection(options)) => {
+            let no_columns = ExternalColumns {
+                paths: shared.paths.clone(),
+                ..ExternalColumns::default()
+            };
+            let spec = no_columns.spec(&object.record.name, Tz::UTC, options.clone());
+            rillway_connectors::check_connection(spec)?;
+            Ok(Vec::new())
+        }
+        _ => Ok(Vec::new()),
     }
 }
 

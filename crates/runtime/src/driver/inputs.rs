@@ -48,6 +48,9 @@ impl Inputs {
                 buffer_bytes: memory.source_buffer() / job.inputs.len(),
                 wake: wake.clone(),
             })?;
+            if job.is_durable() {
+                source.name_reader(&job.name);
+            }
             if scan.preload {
                 source.mark()?;
             }

@@ -29,18 +29,15 @@ pub struct Messages {
     data: Vec<u8>,
     messages: Vec<Message>,
     headers: Vec<(Span, Span)>,
-    /// Offsets that were gone before they could be read.
-    lost: u64,
 }
 
 impl Messages {
-    pub fn new(from: &TopicPartition, lost: u64) -> Self {
+    pub fn new(from: &TopicPartition) -> Self {
         Self {
             from: from.clone(),
             data: Vec::new(),
             messages: Vec::new(),
             headers: Vec::new(),
-            lost,
         }
     }
 
@@ -48,8 +45,13 @@ impl Messages {
         self.messages.len()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.messages.is_empty() && self.lost == 0
+    pub fn topic(&self) -> &str {
+        &self.from.topic
+    }
+
+    pub fn keys_and_values(&self) -> impl Iterator<Item = (Option<&[u8]>, Option<&[u8]>)> {
+        let messages = self.messages.iter();
+        messages.map(|message| (self.get(&message.key), self.get(&message.value)))
     }
 
     pub fn values(&self) -> impl Iterator<Item = &[u8]> {
@@ -174,9 +176,5 @@ impl Records for Messages {
 
     fn position(&self, record: usize) -> String {
         format!("{}, offset {}", self.from, self.messages[record].offset)
-    }
-
-    fn skipped(&self, absent: u64) -> u64 {
-        absent + self.lost
     }
 }

@@ -4,7 +4,9 @@
 //! into chunks, and a monitor asks the leaders where the partitions end.
 
 mod bounds;
+mod changes;
 mod group;
+mod loss;
 mod messages;
 mod monitor;
 mod partition;
@@ -25,6 +27,8 @@ use subscription::{Listing, Subscription};
 
 pub struct ReadSettings {
     subscription: Option<Subscription>,
+    /// The subscription does not come from the option `topic`, which a write may yet create.
+    only_reads: bool,
     start: Option<Bound>,
     end: Option<Bound>,
     /// A partition with nothing as recent as the starting time starts at its end, or is an error.
@@ -36,8 +40,11 @@ pub struct ReadSettings {
 impl ReadSettings {
     pub fn take(options: &mut Options, topic: Option<&str>, timezone: Tz) -> Result<Self> {
         let strategies = [("error", false), ("latest", true)];
+        let subscription = Subscription::take(options)?;
         Ok(Self {
-            subscription: Subscription::take(options, topic)?,
+            only_reads: subscription.is_some(),
+            subscription: subscription
+                .or_else(|| Some(Subscription::Topics([topic?.to_owned()].into()))),
             start: Bound::take(options, "starting", timezone)?,
             end: Bound::take(options, "ending", timezone)?,
             start_falls_back_to_latest: options
@@ -76,15 +83,29 @@ impl Progress {
 }
 
 fn subscription(table: &KafkaTable) -> Result<&Subscription> {
-    if table.is_keyed {
-        return Err(table.invalid("a Kafka table with a PRIMARY KEY can only be written; read its topic through a table without one"));
-    }
     let subscription = table.read.subscription.as_ref();
     subscription.ok_or_else(|| {
         table.invalid(
             "reading needs one of the options subscribe, subscribePattern, assign and topic",
         )
     })
+}
+
+/// Fails if a topic that the table subscribes to is missing. Gives a notice.
+pub fn check(table: &KafkaTable, cluster: &Cluster) -> Result<Option<String>> {
+    let settings = &table.read;
+    let Some(subscription) = settings
+        .subscription
+        .as_ref()
+        .filter(|_| settings.only_reads)
+    else {
+        return Ok(None);
+    };
+    let listing = subscription.list(cluster)?;
+    subscription.check_exists(&listing, table, cluster)?;
+    let owner = &table.layout.owner;
+    let notice = || format!("{owner}: no topic matches subscribePattern yet");
+    Ok(listing.partitions.is_empty().then(notice))
 }
 
 pub fn start_position(table: &Arc<KafkaTable>, bounded: bool) -> Result<Position> {
@@ -95,7 +116,7 @@ pub fn start_position(table: &Arc<KafkaTable>, bounded: bool) -> Result<Position
     let cluster = Cluster::new(table, &[], &[])?;
     let listing = subscription.list(&cluster)?;
     subscription.check_exists(&listing, table, &cluster)?;
-    let default = if bounded {
+    let default = if bounded || table.is_changing() {
         Bound::Earliest
     } else {
         Bound::Latest

@@ -78,6 +78,10 @@ impl Prober {
             .map_or(known, Arc::new);
         let offsets = self.cluster.latest(&listing.partitions)?;
         let mut findings = self.findings.lock();
+        if !is_mark && asked.saturating_duration_since(findings.asked) > FRESH_FOR {
+            // A leader that is back has yet to get what its producers kept for it.
+            findings.restart_idle_timeouts();
+        }
         // A slow round must not undo what a mark has found since.
         if is_mark || asked >= findings.asked {
             let end = |partition, offset| match findings.ends.get(partition) {

@@ -19,8 +19,6 @@ pub struct PartitionReader {
     pub queue: PartitionQueue,
     pub next: i64,
     pub mark: i64,
-    /// Offsets that were lost, and are not yet counted in a chunk.
-    pub lost: u64,
     /// Since when the brokers have not listed the partition.
     pub missing_since: Option<Instant>,
 }
@@ -51,7 +49,7 @@ impl PartitionReader {
         allowance: &Allowance,
         with_headers: bool,
     ) -> (Messages, Option<Trouble>) {
-        let mut messages = Messages::new(&self.from, std::mem::take(&mut self.lost));
+        let mut messages = Messages::new(&self.from);
         while let Some(fetched) = self.queue.peek() {
             match fetched.error() {
                 // Aborted records, transaction markers and compaction leave gaps before an offset.

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::changes::ChangeChunk;
 use super::group::Group;
+use super::loss::Loss;
 use super::monitor::Monitor;
 use super::partition::{Allowance, PartitionReader, Trouble};
 use super::subscription::Listing;
@@ -18,9 +20,6 @@ use crate::{
     Chunk, Limit, Partition, PartitionId, PartitionState, Position, Result, Source, SourceRequest,
     Waker,
 };
-
-/// What all of a source's partitions together fetch ahead, if there are neither few nor many.
-const PREFETCH_KIB: usize = 32 << 10;
 
 /// A broker's list of topics can be behind for a moment.
 const MISSING_GRACE: Duration = Duration::from_secs(3);
@@ -46,6 +45,8 @@ pub struct KafkaSource {
     monitor: Monitor,
     group: Option<Group>,
     gate: Gate,
+    /// Not yet polled.
+    losses: Vec<Arc<dyn Chunk>>,
 }
 
 impl KafkaSource {
@@ -55,14 +56,20 @@ impl KafkaSource {
         progress
             .offsets
             .retain(|(partition, _)| subscription.includes(partition));
-        let kib = (PREFETCH_KIB / progress.offsets.len().max(1)).clamp(256, 8 << 10);
+        let kib = ((request.buffer_bytes >> 10) / progress.offsets.len().max(1)).clamp(64, 8 << 10);
         let (queue_kib, queue_records) = (kib.to_string(), (kib * 4).to_string());
-        let fetch_bytes = (kib << 10).min(CHUNK_BYTES).to_string();
+        let partition_bytes = (kib << 10).min(CHUNK_BYTES).to_string();
+        // librdkafka refuses a fetch that could not hold its largest record.
+        let largest = table.client.number("message.max.bytes").unwrap_or(0);
+        let fetch_bytes = (request.buffer_bytes / 2)
+            .clamp(CHUNK_BYTES, 16 * CHUNK_BYTES)
+            .max(largest)
+            .to_string();
         let bounds = [
             ("queued.max.messages.kbytes", queue_kib.as_str()),
             ("queued.min.messages", &queue_records),
-            ("max.partition.fetch.bytes", &fetch_bytes),
-            ("fetch.max.bytes", "16777216"),
+            ("max.partition.fetch.bytes", &partition_bytes),
+            ("fetch.max.bytes", &fetch_bytes),
         ];
         let mut source = Self {
             fetcher: Cluster::new(&table, &bounds, &[])?,
@@ -77,6 +84,7 @@ impl KafkaSource {
             listing: None,
             group: None,
             gate: Gate::default(),
+            losses: Vec::new(),
         };
         source.start_readers(progress.offsets)?;
         source.follow_listing()?;
@@ -98,7 +106,6 @@ impl KafkaSource {
                 from,
                 next,
                 mark: 0,
-                lost: 0,
                 missing_since: None,
             });
             self.next_id += 1;
@@ -128,12 +135,14 @@ impl KafkaSource {
             reader.missing_since = (!listing.partitions.contains(&reader.from))
                 .then(|| reader.missing_since.unwrap_or_else(Instant::now));
             if matches!(ids, [Some(old), Some(new)] if old != new) {
-                self.accept_loss(&format!("topic {topic} was deleted and made again"))?;
+                let what = format!("topic {topic} was deleted and made again");
+                self.accept_loss(reader.id, &reader.from, reader.next, &what)?;
             } else if reader
                 .missing_since
                 .is_some_and(|since| since.elapsed() >= MISSING_GRACE)
             {
-                self.accept_loss(&format!("{} no longer exists", reader.from))?;
+                let what = format!("{} no longer exists", reader.from);
+                self.accept_loss(reader.id, &reader.from, reader.next, &what)?;
             } else {
                 self.readers.push(reader);
             }
@@ -155,23 +164,32 @@ impl KafkaSource {
         Ok(())
     }
 
-    fn accept_loss(&self, what: &str) -> Result<()> {
+    fn accept_loss(
+        &mut self,
+        id: PartitionId,
+        from: &TopicPartition,
+        next: i64,
+        what: &str,
+    ) -> Result<()> {
         if self.table.read.fail_on_data_loss {
             return Err(self.table.fatal(format!(
                 "{what}, so records may be lost. To go on with what is there, set failOnDataLoss = 'false' on the table"
             )));
         }
-        tracing::warn!(
-            "{}: {what}; going on, since failOnDataLoss is false",
-            self.table.layout.owner
-        );
+        self.losses.push(Arc::new(Loss {
+            schema: Arc::new(self.table.layout.schema.project(&self.projection)?),
+            partition: id,
+            position: format!("{from}, offset {next}"),
+            cause: format!("{what}; the query goes on, since failOnDataLoss is false"),
+        }));
+        (self.wake)();
         Ok(())
     }
 
     /// After an error the reader is where it was, and meets the same trouble again if it lasts.
     fn deal_with(&mut self, place: usize, trouble: Trouble) -> Result<()> {
-        let PartitionReader { from, next, .. } = &self.readers[place];
-        let (from, next) = (from.clone(), *next);
+        let PartitionReader { id, from, next, .. } = &self.readers[place];
+        let (id, from, next) = (*id, from.clone(), *next);
         match trouble {
             Trouble::Unreadable(cause) => Err(self
                 .table
@@ -182,19 +200,20 @@ impl KafkaSource {
             }
             Trouble::OffsetGone => {
                 let Range { start, end } = self.monitor.cluster().extent(&from)?;
-                self.accept_loss(&format!("{from} was to be read from offset {next}, but now starts at {start} and ends at {end}"))?;
-                self.seek(
-                    place,
-                    if (start..=end).contains(&next) {
-                        next
-                    } else {
-                        start
-                    },
-                )?;
+                let what = match start - next {
+                    lost @ 1.. => format!(
+                        "{lost} offsets of {from} were removed before they were read, from {next} to {}",
+                        start - 1
+                    ),
+                    _ => format!(
+                        "{from} was to be read from offset {next}, but now starts at {start} and ends at {end}"
+                    ),
+                };
+                self.accept_loss(id, &from, next, &what)?;
+                let is_there = (start..=end).contains(&next);
+                self.seek(place, if is_there { next } else { start })?;
                 let reader = &mut self.readers[place];
-                reader.lost += (start - next).max(0) as u64;
                 reader.mark = reader.mark.min(end);
-                (self.wake)();
                 Ok(())
             }
         }
@@ -258,13 +277,13 @@ impl KafkaSource {
                 records: records_each.min(records),
                 stop,
             };
-            let before = (reader.next, reader.lost);
+            let before = reader.next;
             let (messages, trouble) = reader.read(&allowance, with_headers);
             if !self
                 .gate
                 .admits(self.table.schemas.value.as_ref(), messages.values())
             {
-                (reader.next, reader.lost) = before;
+                reader.next = before;
                 let failure = reader.queue.seek(reader.next).err();
                 (self.wake)();
                 return (
@@ -274,13 +293,16 @@ impl KafkaSource {
             }
             bytes = bytes.saturating_sub(messages.bytes());
             records -= messages.count();
-            if !messages.is_empty() {
-                chunks.push(RecordChunk::shared(
-                    layout,
-                    &self.projection,
-                    reader.id,
-                    messages,
-                ));
+            if messages.count() > 0 {
+                chunks.push(match self.table.is_changing() {
+                    true => Arc::new(ChangeChunk {
+                        table: self.table.clone(),
+                        projection: self.projection.clone(),
+                        partition: reader.id,
+                        messages,
+                    }),
+                    false => RecordChunk::shared(layout, &self.projection, reader.id, messages),
+                });
             }
             if let Some(trouble) = trouble {
                 return (chunks, Some((place, trouble)));
@@ -313,11 +335,12 @@ impl Source for KafkaSource {
             let findings = self.monitor.findings();
             self.readers.iter().all(|reader| reader.is_idle(&findings))
         };
-        let (chunks, trouble) = self.read(limit);
+        let (mut chunks, trouble) = self.read(limit);
         if chunks.is_empty() {
-            return trouble
-                .map_or(Ok(()), |(place, trouble)| self.deal_with(place, trouble))
-                .map(|()| chunks);
+            if let Some((place, trouble)) = trouble {
+                self.deal_with(place, trouble)?;
+            }
+            return Ok(std::mem::take(&mut self.losses));
         }
         if was_quiet {
             // A burst reaches one partition first, which must not make the others' rows late.
@@ -331,6 +354,7 @@ impl Source for KafkaSource {
         if trouble.is_some() {
             (self.wake)();
         }
+        chunks.append(&mut self.losses);
         Ok(chunks)
     }
 
@@ -396,7 +420,7 @@ impl Source for KafkaSource {
     }
 
     fn reached_mark(&self) -> bool {
-        self.readers.iter().all(|reader| reader.next >= reader.mark)
+        self.losses.is_empty() && self.readers.iter().all(|reader| reader.next >= reader.mark)
     }
 
     fn position(&self) -> Position {
@@ -414,14 +438,13 @@ impl Source for KafkaSource {
         .encode()
     }
 
+    fn name_reader(&mut self, query: &str) {
+        self.group = Group::join(&self.table, &self.table.client.group_of(query))
+            .inspect_err(|error| tracing::warn!("{error}"))
+            .ok();
+    }
+
     fn committed(&mut self, position: &Position) {
-        if self.group.is_none()
-            && let Some(name) = &self.table.client.group
-        {
-            self.group = Group::join(&self.table, name)
-                .inspect_err(|error| tracing::warn!("{error}"))
-                .ok();
-        }
         if let Some(group) = &self.group {
             group.committed(position);
         }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fancy_regex::Regex;
 
+use crate::kafka::check::missing_topic;
 use crate::kafka::cluster::{Cluster, TopicPartition};
 use crate::kafka::{KafkaTable, is_topic_name, topic_name};
-use crate::options::nearest;
 use crate::{Options, Result};
 
 pub enum Subscription {
@@ -23,8 +23,7 @@ pub struct Listing {
 }
 
 impl Subscription {
-    /// `topic` is read if no other option says what to read.
-    pub fn take(options: &mut Options, topic: Option<&str>) -> Result<Option<Self>> {
+    pub fn take(options: &mut Options) -> Result<Option<Self>> {
         let topics = options.take_with("subscribe", "topic names between commas", |names| {
             names
                 .split(',')
@@ -49,7 +48,7 @@ impl Subscription {
             return Err(options
                 .invalid("give only one of the options subscribe, subscribePattern and assign"));
         }
-        Ok(chosen.or_else(|| Some(Self::Topics([topic?.to_owned()].into()))))
+        Ok(chosen)
     }
 
     pub fn list(&self, cluster: &Cluster) -> Result<Listing> {
@@ -58,7 +57,12 @@ impl Subscription {
                 let matches = |name: &String| {
                     !name.starts_with("__") && pattern.is_match(name).unwrap_or(false)
                 };
-                cluster.survey()?.0.into_iter().filter(matches).collect()
+                cluster
+                    .survey()?
+                    .topics
+                    .into_iter()
+                    .filter(matches)
+                    .collect()
             }
             _ => self.named_topics(),
         };
@@ -106,12 +110,7 @@ impl Subscription {
             .iter()
             .find(|name| !listing.topic_ids.contains_key(*name))
         {
-            let (existing, _) = cluster.survey()?;
-            let remedy = match nearest(missing, existing.iter().map(String::as_str)) {
-                Some(name) => format!("Did you mean '{name}'?"),
-                None => "Create it first".to_owned(),
-            };
-            return Err(table.invalid(format!("topic '{missing}' does not exist. {remedy}")));
+            return Err(missing_topic(table, missing, &cluster.survey()?.topics));
         }
         let Self::Assigned(assigned) = self else {
             return Ok(());

@@ -1,153 +1,21 @@
 //! Rows to Kafka records, on the workers.
 
-use std::collections::HashSet;
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, Int32Array, ListArray, RecordBatch, StringArray,
-};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int32Array, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema};
-use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::BaseRecord;
+use hashbrown::HashMap;
 use rillway_formats::{Format, Malformed, RecordEncoder};
 
-use crate::kafka::{KafkaTable, is_topic_name, row};
+use super::outgoing::{Outgoing, Record, Span, Topics};
+use super::rules::{Rulebook, Rules};
+use crate::kafka::{KafkaTable, debezium, is_topic_name, row};
 use crate::{Encoded, Encoder, Payload, Result};
 
-/// librdkafka's default for `message.max.bytes`.
-const DEFAULT_MAX_BYTES: usize = 1_000_000;
-
-/// More than the framing of a record, or of one of its headers.
-const FRAMING_BYTES: usize = 40;
-
-/// A range of `Outgoing::data`. `None` is NULL.
-type Span = Option<Range<usize>>;
-
-struct Record {
-    row: usize,
-    key: Span,
-    value: Span,
-}
-
-/// The records of one batch.
-pub struct Outgoing {
-    data: Vec<u8>,
-    records: Vec<Record>,
-    topics: Topics,
-    partitions: Option<Int32Array>,
-    headers: Option<ListArray>,
-}
-
-enum Topics {
-    Fixed(String),
-    PerRow(StringArray),
-}
-
-impl Outgoing {
-    pub fn records(&self) -> impl Iterator<Item = BaseRecord<'_, [u8], [u8]>> {
-        self.records.iter().map(|record| BaseRecord {
-            topic: self.topic(record.row),
-            partition: self.partition(record.row),
-            payload: self.get(&record.value),
-            key: self.get(&record.key),
-            timestamp: None,
-            headers: self.headers(record.row).fold(
-                None,
-                |all: Option<OwnedHeaders>, (key, value)| {
-                    Some(all.unwrap_or_default().insert(Header {
-                        key: key.unwrap_or_default(),
-                        value,
-                    }))
-                },
-            ),
-            delivery_opaque: (),
-        })
-    }
-
-    fn get(&self, span: &Span) -> Option<&[u8]> {
-        span.clone().map(|span| &self.data[span])
-    }
-
-    fn topic(&self, row: usize) -> &str {
-        match &self.topics {
-            Topics::Fixed(topic) => topic,
-            Topics::PerRow(topics) if topics.is_null(row) => "",
-            Topics::PerRow(topics) => topics.value(row),
-        }
-    }
-
-    fn partition(&self, row: usize) -> Option<i32> {
-        self.partitions
-            .as_ref()
-            .filter(|partitions| partitions.is_valid(row))
-            .map(|partitions| partitions.value(row))
-    }
-
-    fn headers(&self, row: usize) -> impl Iterator<Item = (Option<&str>, Option<&[u8]>)> {
-        self.headers
-            .iter()
-            .filter(move |lists| lists.is_valid(row))
-            .flat_map(move |lists| {
-                let headers = lists.values().as_struct();
-                let (names, values) = (
-                    headers.column(0).as_string::<i32>(),
-                    headers.column(1).as_binary::<i32>(),
-                );
-                (lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize).map(
-                    move |header| {
-                        let is_named = headers.is_valid(header) && names.is_valid(header);
-                        (
-                            is_named.then(|| names.value(header)),
-                            values.is_valid(header).then(|| values.value(header)),
-                        )
-                    },
-                )
-            })
-    }
-
-    /// Why the brokers would not take a record.
-    fn fault(&self, record: &Record, max_bytes: usize) -> Option<String> {
-        let mut bytes = FRAMING_BYTES
-            + [&record.key, &record.value]
-                .into_iter()
-                .flatten()
-                .map(Range::len)
-                .sum::<usize>();
-        for (name, value) in self.headers(record.row) {
-            let Some(name) = name else {
-                return Some("a header's key is NULL".to_owned());
-            };
-            bytes += FRAMING_BYTES + name.len() + value.map_or(0, <[u8]>::len);
-        }
-        if bytes > max_bytes {
-            return Some(format!(
-                "the record has about {bytes} bytes, and the limit 'kafka.message.max.bytes' is {max_bytes}"
-            ));
-        }
-        if matches!(self.topics, Topics::PerRow(_)) && !is_topic_name(self.topic(record.row)) {
-            return Some(match self.topic(record.row) {
-                "" => "the row has no topic; fill its topic column, or give the table the option topic".to_owned(),
-                topic => format!("'{topic}' cannot be a topic's name"),
-            });
-        }
-        self.partition(record.row)
-            .filter(|&partition| partition < 0)
-            .map(|partition| format!("there is no partition {partition}"))
-    }
-
-    /// A retraction needs no tombstone if its key is written again in the same batch.
-    fn drop_needless_tombstones(&mut self) {
-        let mut later_keys = HashSet::new();
-        self.records.reverse();
-        self.records.retain(|record| {
-            later_keys.insert(record.key.clone().map(|key| &self.data[key]))
-                || record.value.is_some()
-        });
-        self.records.reverse();
-    }
-}
+/// After this many rows, their size predicts that of the batch.
+const SAMPLE_ROWS: usize = 32;
+const MOST_RESERVED_BYTES: usize = 4 << 20;
 
 /// Where a record's key or value comes from.
 enum Part {
@@ -168,16 +36,25 @@ impl Part {
     }
 }
 
-pub struct KafkaEncoder(pub Arc<KafkaTable>);
+pub struct KafkaEncoder {
+    table: Arc<KafkaTable>,
+    rulebook: Arc<Rulebook>,
+    /// The table's columns that a batch holds.
+    columns: Vec<usize>,
+}
 
 impl KafkaEncoder {
+    pub fn new(table: Arc<KafkaTable>, rulebook: Arc<Rulebook>) -> Self {
+        Self {
+            columns: super::written_columns(&table),
+            table,
+            rulebook,
+        }
+    }
+
     /// Where one of the table's columns is in a written batch.
     fn place(&self, column: usize) -> Option<usize> {
-        self.0
-            .write
-            .columns
-            .iter()
-            .position(|&written| written == column)
+        self.columns.iter().position(|&written| written == column)
     }
 
     fn metadata(
@@ -187,7 +64,7 @@ impl KafkaEncoder {
         data_type: DataType,
     ) -> Result<Option<ArrayRef>> {
         let place = self
-            .0
+            .table
             .layout
             .metadata_column(key)
             .and_then(|column| self.place(column));
@@ -203,7 +80,7 @@ impl KafkaEncoder {
         format: Option<&Format>,
         columns: impl Iterator<Item = usize>,
     ) -> Result<Part> {
-        let (Some(format), Some(encoding)) = (format, &self.0.layout.encoding) else {
+        let (Some(format), Some(encoding)) = (format, &self.table.layout.encoding) else {
             let raw = self.metadata(batch, key, DataType::Binary)?;
             return Ok(raw.map_or(Part::Absent, |raw| Part::Raw(raw.as_binary().clone())));
         };
@@ -214,7 +91,7 @@ impl KafkaEncoder {
                 _ => batch.column(place).clone(),
             };
             fields.push(Field::new(
-                self.0.layout.schema.field(column).name(),
+                self.table.layout.schema.field(column).name(),
                 array.data_type().clone(),
                 true,
             ));
@@ -227,66 +104,166 @@ impl KafkaEncoder {
             &encoding.encode,
         )?))
     }
-}
 
-impl Encoder for KafkaEncoder {
-    fn encode(&self, batch: &RecordBatch, diffs: Option<&[i8]>) -> Result<Encoded> {
+    /// No records yet, but where each row's goes.
+    fn addresses(&self, batch: &RecordBatch) -> Result<Outgoing> {
         let KafkaTable {
-            client,
-            layout,
             write,
+            debezium,
+            key,
             ..
-        } = &*self.0;
-        let format = layout.encoding.as_ref().map(|encoding| &encoding.format);
-        let keys = self.part(
-            batch,
-            "key",
-            write.key_format.as_ref(),
-            write.key_columns.iter().copied(),
-        )?;
-        let values = self.part(batch, "value", format, layout.value_columns())?;
-        let mut outgoing = Outgoing {
+        } = &*self.table;
+        let partitions = match (debezium, key) {
+            // With no key to keep them together, a deletion could overtake its insert.
+            (Some(_), None) => Some(Int32Array::from_value(0, batch.num_rows())),
+            _ => (self.metadata(batch, "partition", DataType::Int32)?)
+                .map(|array| array.as_primitive().clone()),
+        };
+        Ok(Outgoing {
             data: Vec::new(),
             records: Vec::with_capacity(batch.num_rows()),
             topics: match (&write.topic, self.metadata(batch, "topic", DataType::Utf8)?) {
                 (None, Some(topics)) => Topics::PerRow(topics.as_string().clone()),
                 (topic, _) => Topics::Fixed(topic.clone().unwrap_or_default()),
             },
-            partitions: self
-                .metadata(batch, "partition", DataType::Int32)?
-                .map(|array| array.as_primitive().clone()),
+            partitions,
             headers: self
                 .metadata(batch, "headers", DataType::List(row::header()))?
                 .map(|array| array.as_list().clone()),
+        })
+    }
+
+    /// The rules of each row's topic, or one entry if all have the same. `None` for a name that no
+    /// topic can have.
+    fn rules(&self, outgoing: &Outgoing, rows: usize) -> Result<Vec<Option<Rules>>> {
+        let is_alike = matches!(outgoing.topics, Topics::Fixed(_)) && outgoing.partitions.is_none();
+        let mut seen = HashMap::new();
+        let of_row = |row| {
+            let topic = outgoing.topic(row);
+            if !seen.contains_key(topic) {
+                let rules = is_topic_name(topic).then(|| self.rulebook.of(topic));
+                seen.insert(topic, (rules.transpose()?, false));
+            }
+            let (rules, is_fresh) = seen.get_mut(topic).expect("inserted above");
+            // The topic may have grown since the brokers were asked.
+            let count = rules.and_then(|rules| rules.partitions);
+            if !*is_fresh && count.is_some() && outgoing.partition(row) >= count {
+                (*rules, *is_fresh) = (Some(self.rulebook.ask(topic)?), true);
+            }
+            Ok(*rules)
         };
-        let max_bytes = client
-            .get("message.max.bytes")
-            .and_then(|bytes| bytes.parse().ok())
-            .unwrap_or(DEFAULT_MAX_BYTES);
-        let mut refused = Vec::new();
+        (0..if is_alike { rows.min(1) } else { rows })
+            .map(of_row)
+            .collect()
+    }
+}
+
+/// With `unwrapped` as scratch space, the value is a Debezium event.
+fn write_record(
+    [keys, values]: [&Part; 2],
+    row: usize,
+    is_retraction: bool,
+    unwrapped: Option<&mut Vec<u8>>,
+    data: &mut Vec<u8>,
+) -> Result<Record, Malformed> {
+    let key = keys.write(row, data)?;
+    let (image, value) = if let Some(unwrapped) = unwrapped {
+        unwrapped.clear();
+        values.write(row, unwrapped)?;
+        let [before, after] =
+            [is_retraction, !is_retraction].map(|is| is.then_some(&unwrapped[..]));
+        let start = data.len();
+        (
+            Some(debezium::write_event(before, after, data)),
+            Some(start..data.len()),
+        )
+    } else {
+        let image = values.write(row, data)?;
+        (image.clone(), image.filter(|_| !is_retraction))
+    };
+    Ok(Record {
+        row,
+        key,
+        value,
+        image,
+        is_retraction,
+    })
+}
+
+/// Why the brokers would not take a record.
+fn fault(outgoing: &Outgoing, record: &Record, rules: Option<&Rules>) -> Option<String> {
+    let topic = outgoing.topic(record.row);
+    let Some(rules) = rules else {
+        return Some(match topic {
+            "" => "the row has no topic; fill its topic column, or give the table the option topic"
+                .to_owned(),
+            topic => format!("'{topic}' cannot be a topic's name"),
+        });
+    };
+    if outgoing.headers(record.row).any(|(name, _)| name.is_none()) {
+        return Some("a header's key is NULL".to_owned());
+    }
+    let bytes = outgoing.wire_bytes(record);
+    if bytes > rules.max_bytes {
+        let Rules {
+            max_bytes,
+            limit_name,
+            ..
+        } = rules;
+        return Some(format!(
+            "the record for topic '{topic}' has about {bytes} bytes, and {limit_name} is {max_bytes}"
+        ));
+    }
+    if rules.is_compacted && record.key.is_none() {
+        return Some(format!(
+            "the record has no key, which the compacted topic '{topic}' needs"
+        ));
+    }
+    let partition = outgoing.partition(record.row)?;
+    (!(0..rules.partitions.unwrap_or(i32::MAX)).contains(&partition))
+        .then(|| format!("topic '{topic}' has no partition {partition}"))
+}
+
+impl Encoder for KafkaEncoder {
+    fn encode(&self, batch: &RecordBatch, diffs: Option<&[i8]>) -> Result<Encoded> {
+        let KafkaTable {
+            layout,
+            key,
+            debezium,
+            ..
+        } = &*self.table;
+        let format = layout.encoding.as_ref().map(|encoding| &encoding.format);
+        let key_columns = key.iter().flat_map(|key| key.columns.iter().copied());
+        let keys = self.part(
+            batch,
+            "key",
+            key.as_ref().map(|key| &key.format),
+            key_columns,
+        )?;
+        let values = self.part(batch, "value", format, layout.value_columns())?;
+        let mut outgoing = self.addresses(batch)?;
+        let rules = self.rules(&outgoing, batch.num_rows())?;
+        let (mut refused, mut unwrapped) = (Vec::new(), Vec::new());
         for row in 0..batch.num_rows() {
+            let data = &mut outgoing.data;
+            if row == SAMPLE_ROWS {
+                let expected = data.len() / row * (batch.num_rows() - row);
+                data.reserve((expected + expected / 8).min(MOST_RESERVED_BYTES));
+            }
             let is_retraction = diffs.is_some_and(|diffs| diffs[row] < 0);
-            let key = keys.write(row, &mut outgoing.data);
-            let value = if is_retraction {
-                Ok(None)
-            } else {
-                values.write(row, &mut outgoing.data)
+            let unwrapped = debezium.map(|_| &mut unwrapped);
+            let written = write_record([&keys, &values], row, is_retraction, unwrapped, data);
+            let accepted = match written {
+                Ok(record) => fault(&outgoing, &record, rules[row.min(rules.len() - 1)].as_ref())
+                    .map_or(Ok(record), Err),
+                Err(fault) => Err(fault.to_string()),
             };
-            let cause = match (key, value) {
-                (Ok(key), Ok(value)) => {
-                    let record = Record { row, key, value };
-                    let Some(cause) = outgoing.fault(&record, max_bytes) else {
-                        outgoing.records.push(record);
-                        continue;
-                    };
-                    cause
-                }
-                (Err(fault), _) | (_, Err(fault)) => fault.to_string(),
-            };
-            refused.push((row as u32, format!("{}: {cause}", layout.owner)));
-        }
-        if diffs.is_some_and(|diffs| diffs.contains(&-1)) {
-            outgoing.drop_needless_tombstones();
+            match accepted {
+                Ok(record) => outgoing.records.push(record),
+                // The row was set aside when it came, so there is nothing to take back.
+                Err(_) if is_retraction => {}
+                Err(cause) => refused.push((row as u32, format!("{}: {cause}", layout.owner))),
+            }
         }
         let bytes = outgoing.data.len() + size_of_val(outgoing.records.as_slice());
         Ok(Encoded {

@@ -33,7 +33,7 @@ pub fn locate(table: &Arc<KafkaTable>, cluster: &Cluster, writer: &str) -> Resul
 
 fn create(table: &KafkaTable, cluster: &Cluster) -> Result<()> {
     let name = &table.write.progress_topic;
-    let (_, brokers) = cluster.survey()?;
+    let brokers = cluster.survey()?.brokers.len();
     // Only closed segments are compacted, and a recovery reads all that is left.
     let topic = NewTopic::new(
         name,

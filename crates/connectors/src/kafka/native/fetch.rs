@@ -1,52 +1,19 @@
-//! The parts of librdkafka that the `rdkafka` crate does not wrap: batched reads of one partition,
-//! topic ids, and a flush that returns as soon as it can.
+//! Reads one partition in batches.
 
 use std::collections::VecDeque;
 use std::ffi::{CStr, CString, c_void};
-use std::ptr::{NonNull, null, null_mut};
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
-use std::time::Duration;
 
 use rdkafka::bindings::*;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::producer::{BaseProducer, Producer};
 
-use super::client::{Consumer, Context};
+use super::{Owned, slice};
 use crate::Waker;
+use crate::kafka::client::Consumer;
 
 const MESSAGES_PER_CALL: usize = 256;
-
-/// A librdkafka object with the function that frees it.
-struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
-
-// SAFETY: librdkafka's objects are not tied to a thread.
-unsafe impl<T> Send for Owned<T> {}
-
-impl<T> Owned<T> {
-    /// # Safety
-    /// `pointer` is null, or an object that nothing else frees and `destroy` does.
-    unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
-        NonNull::new(pointer).map(|pointer| Self(pointer, destroy))
-    }
-
-    fn as_ptr(&self) -> *mut T {
-        self.0.as_ptr()
-    }
-}
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        // SAFETY: promised to `new`.
-        unsafe { (self.1)(self.as_ptr()) }
-    }
-}
-
-/// # Safety
-/// `start` is null, or points to `length` items that last for `'a`.
-unsafe fn slice<'a, T>(start: *const T, length: usize) -> Option<&'a [T]> {
-    (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start, length) })
-}
 
 /// A record, the end of the partition, or an error.
 pub struct Fetched(Owned<rd_kafka_message_t>);
@@ -229,98 +196,4 @@ impl Drop for PartitionQueue {
         unsafe { rd_kafka_queue_cb_event_enable(self.queue.as_ptr(), None, null_mut()) };
         self.stop();
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Topic {
-    pub name: String,
-    /// Differs once the topic has been deleted and made again. Zero on old brokers.
-    pub id: (i64, i64),
-    pub partitions: i32,
-}
-
-/// Those of `names` that exist. An error is a description.
-pub fn describe_topics(
-    consumer: &Consumer,
-    names: &[String],
-    timeout: Duration,
-) -> Result<Vec<Topic>, String> {
-    let names: Vec<_> = names
-        .iter()
-        .filter_map(|name| CString::new(name.as_str()).ok())
-        .collect();
-    let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
-    let (client, millis) = (consumer.client().native_ptr(), timeout.as_millis() as i32);
-    let failed = || "the request for topics got no answer".to_owned();
-    // SAFETY: each handle is new and freed once, and what the event owns is copied before that.
-    unsafe {
-        let topics = rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
-        let topics = Owned::new(topics, rd_kafka_TopicCollection_destroy).ok_or_else(failed)?;
-        let options = rd_kafka_AdminOptions_new(
-            client,
-            rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
-        );
-        let options = Owned::new(options, rd_kafka_AdminOptions_destroy).ok_or_else(failed)?;
-        let mut message = [0; 256];
-        rd_kafka_AdminOptions_set_request_timeout(
-            options.as_ptr(),
-            millis,
-            message.as_mut_ptr(),
-            message.len(),
-        );
-        let queue =
-            Owned::new(rd_kafka_queue_new(client), rd_kafka_queue_destroy).ok_or_else(failed)?;
-        rd_kafka_DescribeTopics(client, topics.as_ptr(), options.as_ptr(), queue.as_ptr());
-        let event = Owned::new(
-            rd_kafka_queue_poll(queue.as_ptr(), 2 * millis),
-            rd_kafka_event_destroy,
-        )
-        .ok_or_else(failed)?;
-        match rd_kafka_event_error(event.as_ptr()).into() {
-            RDKafkaErrorCode::NoError => {}
-            RDKafkaErrorCode::OperationTimedOut => return Err("no broker answers".to_owned()),
-            other => return Err(other.to_string()),
-        }
-        let mut count = 0;
-        let result = rd_kafka_event_DescribeTopics_result(event.as_ptr());
-        let descriptions = rd_kafka_DescribeTopics_result_topics(result, &mut count);
-        let descriptions = slice(descriptions, count).unwrap_or_default();
-        descriptions
-            .iter()
-            .filter_map(|&description| topic(description).transpose())
-            .collect()
-    }
-}
-
-/// # Safety
-/// `description` belongs to an event that is alive.
-unsafe fn topic(description: *const rd_kafka_TopicDescription_t) -> Result<Option<Topic>, String> {
-    unsafe {
-        let name = CStr::from_ptr(rd_kafka_TopicDescription_name(description))
-            .to_string_lossy()
-            .into_owned();
-        match rd_kafka_error_code(rd_kafka_TopicDescription_error(description)).into() {
-            RDKafkaErrorCode::NoError => {}
-            RDKafkaErrorCode::UnknownTopicOrPartition => return Ok(None),
-            other => return Err(format!("topic '{name}': {other}")),
-        }
-        let mut partitions = 0;
-        rd_kafka_TopicDescription_partitions(description, &mut partitions);
-        let id = rd_kafka_TopicDescription_topic_id(description);
-        let id = (
-            rd_kafka_Uuid_most_significant_bits(id),
-            rd_kafka_Uuid_least_significant_bits(id),
-        );
-        Ok(Some(Topic {
-            name,
-            id,
-            partitions: partitions as i32,
-        }))
-    }
-}
-
-/// Sends without lingering, and waits until nothing is in flight or `timeout` has passed.
-pub fn flush(producer: &BaseProducer<Context>, timeout: Duration) {
-    // SAFETY: the client is alive for the length of the call.
-    unsafe { rd_kafka_flush(producer.client().native_ptr(), timeout.as_millis() as i32) };
 }
