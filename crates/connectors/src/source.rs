@@ -60,6 +60,12 @@ pub trait Source: Send {
     /// After `Unavailable` nothing is lost, and the source can be polled again.
     fn poll(&mut self, limit: &Limit) -> Result<Vec<Arc<dyn Chunk>>>;
 
+    /// Whether a partition that `limit` lets it read has records on their way. Those that are
+    /// paused then stay so, though a poll gives nothing.
+    fn is_fetching(&self, _limit: &Limit) -> bool {
+        false
+    }
+
     /// Every partition that may still give rows, opened or not. A file that is read to its end
     /// is left out.
     fn partitions(&self) -> Vec<Partition>;

@@ -199,7 +199,7 @@ pub(crate) const IDLE_TICK: Duration = Duration::from_millis(250);
 pub(crate) struct Clocks {
     clocks: Vec<Clock>,
     watermark: i64,
-    /// Partitions past this are far ahead of the slowest one that gave rows in the last step.
+    /// Partitions past this are far ahead of the slowest one in the last step that had rows.
     pace: i64,
 }
 
@@ -268,7 +268,7 @@ impl Clocks {
         self.pace = spans
             .values()
             .min_by_key(|span| span.greatest)
-            .map_or(i64::MAX, |slowest| {
+            .map_or(self.pace, |slowest| {
                 let stride = slowest.greatest.saturating_sub(slowest.least);
                 slowest
                     .greatest

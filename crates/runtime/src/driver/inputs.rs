@@ -26,6 +26,8 @@ pub(super) struct Inputs {
     preloading: bool,
     /// Polled, but not yet in a step because another source failed.
     polled: Vec<ScanChunk>,
+    /// The last poll found that a partition which is not paused has more to come.
+    is_fetching: bool,
     /// The last slice left more to read.
     pub backlog: bool,
 }
@@ -67,6 +69,7 @@ impl Inputs {
             preloading: scans.iter().any(|scan| scan.preload),
             scans,
             polled: Vec::new(),
+            is_fetching: false,
             backlog: false,
         })
     }
@@ -74,9 +77,9 @@ impl Inputs {
     pub fn read(&mut self, stop_at_mark: bool, clocks: &Clocks) -> Result<Slice> {
         let mut room = self.memory.room_for_step(self.step_bytes, self.backlog);
         self.share = room.bytes / self.scans.len().max(1);
-        let pace = self.backlog.then_some(clocks);
+        let pace = (self.backlog || self.is_fetching).then_some(clocks);
         self.poll(stop_at_mark, pace)?;
-        if self.polled.is_empty() && pace.is_some() {
+        if self.polled.is_empty() && pace.is_some() && !self.is_fetching {
             self.poll(stop_at_mark, None)?;
         }
         let chunks = std::mem::take(&mut self.polled);
@@ -120,6 +123,7 @@ impl Inputs {
                 .iter()
                 .any(|s| s.preload && !s.source.reached_mark());
         }
+        self.is_fetching = false;
         for tables in [false, true] {
             for (index, scan) in self.scans.iter_mut().enumerate() {
                 if scan.preload != tables || self.preloading && !tables {
@@ -132,6 +136,7 @@ impl Inputs {
                     paused: &paused,
                 };
                 let chunks = scan.source.poll(&limit)?;
+                self.is_fetching |= scan.source.is_fetching(&limit);
                 self.polled.extend(
                     chunks
                         .into_iter()

@@ -19,6 +19,8 @@ pub struct PartitionReader {
     pub queue: PartitionQueue,
     pub next: i64,
     pub mark: i64,
+    /// The last that came from the queue was the end of the partition.
+    pub is_drained: bool,
     /// Since when the brokers have not listed the partition.
     pub missing_since: Option<Instant>,
 }
@@ -51,6 +53,7 @@ impl PartitionReader {
     ) -> (Messages, Option<Trouble>) {
         let mut messages = Messages::new(&self.from);
         while let Some(fetched) = self.queue.peek() {
+            self.is_drained = fetched.error() == Some(RDKafkaErrorCode::PartitionEOF);
             match fetched.error() {
                 // Aborted records, transaction markers and compaction leave gaps before an offset.
                 None | Some(RDKafkaErrorCode::PartitionEOF)

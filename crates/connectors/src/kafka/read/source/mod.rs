@@ -1,13 +1,13 @@
-//! Shares each poll between the partitions, and follows them as they come and go.
+//! Shares each poll between the partitions.
+
+mod upkeep;
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::changes::ChangeChunk;
 use super::group::Group;
-use super::loss::Loss;
 use super::monitor::Monitor;
 use super::partition::{Allowance, PartitionReader, Trouble};
 use super::subscription::Listing;
@@ -20,9 +20,6 @@ use crate::{
     Chunk, Limit, Partition, PartitionId, PartitionState, Position, Result, Source, SourceRequest,
     Waker,
 };
-
-/// A broker's list of topics can be behind for a moment.
-const MISSING_GRACE: Duration = Duration::from_secs(3);
 
 /// How long a mark waits for open transactions before it stops short of them.
 const TRANSACTION_GRACE: Duration = Duration::from_secs(2);
@@ -94,140 +91,6 @@ impl KafkaSource {
         Ok(source)
     }
 
-    fn start_readers(
-        &mut self,
-        offsets: impl IntoIterator<Item = (TopicPartition, i64)>,
-    ) -> Result<()> {
-        for (from, next) in offsets {
-            self.readers.push(PartitionReader {
-                id: self.next_id,
-                name: from.to_string().into(),
-                queue: self.fetcher.fetch(&from, next, self.wake.clone())?,
-                from,
-                next,
-                mark: 0,
-                missing_since: None,
-            });
-            self.next_id += 1;
-        }
-        Ok(())
-    }
-
-    /// Starts on new partitions, and deals with those that were deleted.
-    fn follow_listing(&mut self) -> Result<()> {
-        let listing = self.monitor.findings().listing.clone();
-        let is_settled = self
-            .readers
-            .iter()
-            .all(|reader| reader.missing_since.is_none());
-        if is_settled
-            && self
-                .listing
-                .as_ref()
-                .is_some_and(|known| Arc::ptr_eq(known, &listing))
-        {
-            return Ok(());
-        }
-        for mut reader in std::mem::take(&mut self.readers) {
-            let topic = &*reader.from.topic;
-            let ids = [&self.topic_ids, &listing.topic_ids]
-                .map(|ids| ids.get(topic).filter(|&&id| id != (0, 0)));
-            reader.missing_since = (!listing.partitions.contains(&reader.from))
-                .then(|| reader.missing_since.unwrap_or_else(Instant::now));
-            if matches!(ids, [Some(old), Some(new)] if old != new) {
-                let what = format!("topic {topic} was deleted and made again");
-                self.accept_loss(reader.id, &reader.from, reader.next, &what)?;
-            } else if reader
-                .missing_since
-                .is_some_and(|since| since.elapsed() >= MISSING_GRACE)
-            {
-                let what = format!("{} no longer exists", reader.from);
-                self.accept_loss(reader.id, &reader.from, reader.next, &what)?;
-            } else {
-                self.readers.push(reader);
-            }
-        }
-        self.topic_ids.retain(|topic, _| {
-            self.readers
-                .iter()
-                .any(|reader| *reader.from.topic == **topic)
-        });
-        self.topic_ids.extend(listing.topic_ids.clone());
-        if self.ends.is_none() {
-            let mut new = listing.partitions.clone();
-            self.readers
-                .iter()
-                .for_each(|reader| _ = new.remove(&reader.from));
-            self.start_readers(self.monitor.cluster().earliest(&new)?)?;
-        }
-        self.listing = Some(listing);
-        Ok(())
-    }
-
-    fn accept_loss(
-        &mut self,
-        id: PartitionId,
-        from: &TopicPartition,
-        next: i64,
-        what: &str,
-    ) -> Result<()> {
-        if self.table.read.fail_on_data_loss {
-            return Err(self.table.fatal(format!(
-                "{what}, so records may be lost. To go on with what is there, set failOnDataLoss = 'false' on the table"
-            )));
-        }
-        self.losses.push(Arc::new(Loss {
-            schema: Arc::new(self.table.layout.schema.project(&self.projection)?),
-            partition: id,
-            position: format!("{from}, offset {next}"),
-            cause: format!("{what}; the query goes on, since failOnDataLoss is false"),
-        }));
-        (self.wake)();
-        Ok(())
-    }
-
-    /// After an error the reader is where it was, and meets the same trouble again if it lasts.
-    fn deal_with(&mut self, place: usize, trouble: Trouble) -> Result<()> {
-        let PartitionReader { id, from, next, .. } = &self.readers[place];
-        let (id, from, next) = (*id, from.clone(), *next);
-        match trouble {
-            Trouble::Unreadable(cause) => Err(self
-                .table
-                .fatal(format!("{from}, offset {next} cannot be read: {cause}"))),
-            Trouble::Outage(cause) => {
-                self.seek(place, next)?;
-                Err(self.fetcher.unavailable(format!("{from}: {cause}")))
-            }
-            Trouble::OffsetGone => {
-                let Range { start, end } = self.monitor.cluster().extent(&from)?;
-                let what = match start - next {
-                    lost @ 1.. => format!(
-                        "{lost} offsets of {from} were removed before they were read, from {next} to {}",
-                        start - 1
-                    ),
-                    _ => format!(
-                        "{from} was to be read from offset {next}, but now starts at {start} and ends at {end}"
-                    ),
-                };
-                self.accept_loss(id, &from, next, &what)?;
-                let is_there = (start..=end).contains(&next);
-                self.seek(place, if is_there { next } else { start })?;
-                let reader = &mut self.readers[place];
-                reader.mark = reader.mark.min(end);
-                Ok(())
-            }
-        }
-    }
-
-    fn seek(&mut self, place: usize, offset: i64) -> Result<()> {
-        let reader = &mut self.readers[place];
-        reader.next = offset;
-        reader
-            .queue
-            .seek(offset)
-            .map_err(|error| self.table.fatal(format!("{}: {error}", reader.from)))
-    }
-
     /// `ends`, or the start of a transaction that stays open before one of them.
     fn readable(&self, mut ends: Offsets) -> Result<Offsets> {
         let started = Instant::now();
@@ -243,6 +106,16 @@ impl KafkaSource {
             }
             std::thread::sleep(Duration::from_millis(5));
         }
+    }
+
+    /// The first offset that is not to be read.
+    fn stop(&self, reader: &PartitionReader, limit: &Limit) -> i64 {
+        let mark = if limit.stop_at_mark {
+            reader.mark
+        } else {
+            i64::MAX
+        };
+        mark.min(told_end(&self.ends, &reader.from))
     }
 
     /// Stops at the first reader in trouble, which stays at the head of its queue.
@@ -265,13 +138,8 @@ impl KafkaSource {
             && records > 0
             && let Some(place) = ready.pop_front()
         {
+            let stop = self.stop(&self.readers[place], limit);
             let reader = &mut self.readers[place];
-            let mark = if limit.stop_at_mark {
-                reader.mark
-            } else {
-                i64::MAX
-            };
-            let stop = mark.min(told_end(&self.ends, &reader.from));
             let allowance = Allowance {
                 bytes: bytes_each,
                 records: records_each.min(records),
@@ -356,6 +224,15 @@ impl Source for KafkaSource {
         }
         chunks.append(&mut self.losses);
         Ok(chunks)
+    }
+
+    fn is_fetching(&self, limit: &Limit) -> bool {
+        let paused: HashSet<_> = limit.paused.iter().collect();
+        self.readers.iter().any(|reader| {
+            !reader.is_drained
+                && !paused.contains(&reader.id)
+                && reader.next < self.stop(reader, limit)
+        })
     }
 
     fn partitions(&self) -> Vec<Partition> {
