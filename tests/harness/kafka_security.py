@@ -36,6 +36,9 @@ class SecureBroker(Broker):
         self.properties = {
             "listeners": f"{listeners},CONTROLLER://127.0.0.1:{self.controller_port}",
             "advertised.listeners": listeners,
+            "listener.security.protocol.map": ",".join(
+                ["CONTROLLER:PLAINTEXT", *(f"{name}:{name}" for name in self.addresses)]
+            ),
             "num.network.threads": 1,
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": keystore,
