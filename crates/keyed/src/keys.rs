@@ -62,6 +62,10 @@ impl Keys {
         (0..self.len()).map(|index| self.get(index))
     }
 
+    pub fn memory(&self) -> usize {
+        self.bytes.capacity() + self.ends.capacity() * size_of::<usize>()
+    }
+
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.ends.clear();

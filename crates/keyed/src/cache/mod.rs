@@ -5,6 +5,7 @@
 
 mod due;
 mod index;
+mod key;
 mod state;
 mod sweep;
 #[cfg(test)]

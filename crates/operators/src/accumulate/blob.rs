@@ -35,6 +35,7 @@ impl Blob {
 
     pub fn set(&mut self, bytes: &[u8]) {
         self.0.clear();
+        self.0.reserve_exact(bytes.len());
         self.append(bytes);
     }
 

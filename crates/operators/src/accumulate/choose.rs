@@ -10,11 +10,12 @@ use datafusion::physical_expr::expressions::{CastExpr, Literal};
 use rillway_keyed::RowCodec;
 
 use super::exact::{Count, ExactSum};
+use super::extreme::plain_extreme;
 use super::float::Statistic;
 use super::fold::{Accumulator, Fold};
 use super::general::{Replayed, Summarized};
 use super::multiset::CountDistinct;
-use super::pick::{Pick, ReversiblePick, primitive_extreme};
+use super::pick::{Pick, ReversiblePick};
 use super::{Members, Outside};
 use crate::Expr;
 use crate::evaluate::types_of;
@@ -141,7 +142,7 @@ impl Request<'_> {
                 let (is_max, by) = (self.name.starts_with("max"), self.arguments.len() - 1);
                 if by == 0
                     && !self.retracts
-                    && let Some(extreme) = primitive_extreme(value_type, is_max)
+                    && let Some(extreme) = plain_extreme(value_type, is_max)
                 {
                     return Some(Choice::new(extreme, self.arguments.clone()));
                 }

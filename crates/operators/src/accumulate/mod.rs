@@ -6,6 +6,7 @@
 mod blob;
 mod choose;
 mod exact;
+mod extreme;
 mod float;
 mod fold;
 mod general;

@@ -1,20 +1,16 @@
 //! Aggregates that pick one row's value: `min`, `max`, `min_by`, `max_by`, `first` and `last`.
 
 use std::cmp::Ordering;
-use std::marker::PhantomData;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, PrimitiveArray};
+use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
-use arrow::datatypes::{ArrowPrimitiveType, DataType, TimeUnit, TimestampMicrosecondType};
-use arrow::datatypes::{Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type};
+use arrow::datatypes::DataType;
 use datafusion::error::Result;
 use rillway_keyed::{EncodedRows, RowCodec, Slot, Value, Values, write_value};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::blob::Blob;
-use super::fold::{Accumulator, Fold, Updates};
+use super::fold::{Fold, Updates};
 use super::multiset::Multiset;
 
 /// Picks the first argument of the row that sorts first by the other arguments.
@@ -151,89 +147,5 @@ impl Fold for ReversiblePick {
         let values = winners.map(|winner| self.0.value_of(winner.map(|(candidate, _)| candidate)));
         let values = values.collect::<Result<Vec<_>>>()?;
         self.0.decode(values.into_iter())
-    }
-}
-
-/// `min` or `max` without encoding, for the common types of append-only input.
-pub(super) fn primitive_extreme(
-    data_type: &DataType,
-    is_max: bool,
-) -> Option<Box<dyn Accumulator>> {
-    let make = match data_type {
-        DataType::Int32 => Extreme::<Int32Type>::accumulator,
-        DataType::Int64 => Extreme::<Int64Type>::accumulator,
-        DataType::Float64 => Extreme::<Float64Type>::accumulator,
-        DataType::Date32 => Extreme::<Date32Type>::accumulator,
-        DataType::Decimal128(..) => Extreme::<Decimal128Type>::accumulator,
-        DataType::Timestamp(TimeUnit::Microsecond, _) => {
-            Extreme::<TimestampMicrosecondType>::accumulator
-        }
-        _ => return None,
-    };
-    Some(make(
-        data_type.clone(),
-        if is_max {
-            Ordering::Greater
-        } else {
-            Ordering::Less
-        },
-    ))
-}
-
-struct Extreme<T> {
-    data_type: DataType,
-    better: Ordering,
-    primitive: PhantomData<T>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct Held<N>(Option<N>);
-
-impl<N: Default + Serialize + DeserializeOwned> Value for Held<N> {}
-
-impl<T: ArrowPrimitiveType<Native: Serialize + DeserializeOwned>> Extreme<T> {
-    fn accumulator(data_type: DataType, better: Ordering) -> Box<dyn Accumulator> {
-        Self {
-            data_type,
-            better,
-            primitive: PhantomData,
-        }
-        .boxed()
-    }
-
-    #[inline]
-    fn offer(&self, held: &mut Held<T::Native>, value: T::Native) {
-        // NaN is the greatest value.
-        let is_nan = |number: T::Native| number.partial_cmp(&number).is_none();
-        let order = |best| {
-            value
-                .partial_cmp(&best)
-                .unwrap_or_else(|| is_nan(value).cmp(&is_nan(best)))
-        };
-        if held.0.is_none_or(|best| order(best) == self.better) {
-            held.0 = Some(value);
-        }
-    }
-}
-
-impl<T: ArrowPrimitiveType<Native: Serialize + DeserializeOwned>> Fold for Extreme<T> {
-    type State = Held<T::Native>;
-
-    fn update(&self, states: &mut Values<Self::State>, arguments: &[ArrayRef], updates: Updates) {
-        let values = arguments[0].as_primitive::<T>().values();
-        updates
-            .skip_nulls(arguments)
-            .apply(states, |held, row, _| self.offer(held, values[row]));
-    }
-
-    fn merge(&self, held: &mut Self::State, later: Self::State) {
-        if let Some(value) = later.0 {
-            self.offer(held, value);
-        }
-    }
-
-    fn evaluate(&self, states: &mut Values<Self::State>, slots: &[Slot]) -> Result<ArrayRef> {
-        let values: PrimitiveArray<T> = slots.iter().map(|&slot| states.get(slot).0).collect();
-        Ok(Arc::new(values.with_data_type(self.data_type.clone())))
     }
 }

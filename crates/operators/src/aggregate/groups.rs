@@ -261,7 +261,8 @@ impl Operator for Groups {
     }
 
     fn memory(&self) -> usize {
-        self.cache.memory() + self.candidates.trees.memory() + self.distinct.seen.memory()
+        let outside = self.candidates.trees.memory() + self.distinct.seen.memory();
+        self.cache.memory() + outside + self.reporter.memory()
     }
 
     fn closes_at(&self) -> Option<i64> {

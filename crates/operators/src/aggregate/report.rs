@@ -111,6 +111,11 @@ impl Reporter {
         Ok(())
     }
 
+    pub fn memory(&self) -> usize {
+        let marks = self.marks.capacity() * size_of::<Mark>();
+        marks + self.touched.capacity() * size_of::<Slot>() + self.previous.memory()
+    }
+
     fn take_marks(&mut self, slots: &[Slot]) -> Vec<(Slot, Mark)> {
         let take = |&slot: &Slot| {
             let mark = std::mem::replace(self.marks.get_mut(slot as usize)?, Mark::Untouched);

@@ -262,7 +262,9 @@ impl Operator for Sessions {
     }
 
     fn memory(&self) -> usize {
-        self.cache.memory()
+        let retractions = self.retractions.iter();
+        let waiting = retractions.map(|rows| rows.batch.get_array_memory_size());
+        self.cache.memory() + waiting.sum::<usize>()
     }
 
     fn closes_at(&self) -> Option<i64> {

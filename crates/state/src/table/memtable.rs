@@ -13,6 +13,8 @@ use crate::run::{DueRange, Probe, RunWriter, hash};
 
 /// The memory that indexing and sorting take for each change.
 const ENTRY_OVERHEAD: usize = 48;
+/// How many changes are fetched from memory together.
+const READ_AHEAD: usize = 32;
 
 /// One delta.
 pub(super) struct Batch {
@@ -167,21 +169,34 @@ pub(super) fn write_sorted(memtables: &[Arc<Memtable>], writer: &mut RunWriter) 
     sorted.extend(changes(&batches, 0).map(|(place, change)| (sort_prefix(change.key), place)));
     let key = |place: Place| place.of(&batches).key;
     sorted.sort_unstable_by_key(|(prefix, _)| *prefix);
+    let mut ready = Vec::with_capacity(READ_AHEAD);
     for alike in sorted.chunk_by_mut(|a, b| a.0 == b.0) {
         alike.sort_unstable_by_key(|(_, place)| (key(*place), *place));
         for same in alike.chunk_by(|a, b| key(a.1) == key(b.1)) {
-            writer.push(same[same.len() - 1].1.of(&batches))?;
+            ready.push(same[same.len() - 1].1.of(&batches));
+            if ready.len() == READ_AHEAD {
+                write_scattered(&mut ready, writer)?;
+            }
         }
     }
-    Ok(())
+    write_scattered(&mut ready, writer)
 }
 
-/// The first 16 bytes of a key, which decide most comparisons without following a pointer.
+/// Touching each cache line first lets the processor wait for all of them at once.
+fn write_scattered(changes: &mut Vec<Change<'_>>, writer: &mut RunWriter) -> Result<()> {
+    for change in changes.iter() {
+        let value = change.value.unwrap_or_default();
+        let lines = change.key.iter().take(1).chain(value.iter().step_by(64));
+        std::hint::black_box(lines.fold(0, |all, byte| all ^ byte));
+    }
+    changes.drain(..).try_for_each(|change| writer.push(change))
+}
+
+/// The first 24 bytes of a key, which decide most comparisons without following a pointer.
 #[inline]
-pub(super) fn sort_prefix(key: &[u8]) -> (u64, u64) {
-    let mut padded = [0; 16];
-    let length = key.len().min(16);
-    padded[..length].copy_from_slice(&key[..length]);
-    let prefix = u128::from_be_bytes(padded);
-    ((prefix >> 64) as u64, prefix as u64)
+pub(super) fn sort_prefix(key: &[u8]) -> (u64, u64, u64) {
+    let mut padded = [[0; 8]; 3];
+    let length = key.len().min(24);
+    padded.as_flattened_mut()[..length].copy_from_slice(&key[..length]);
+    padded.map(u64::from_be_bytes).into()
 }
