@@ -58,6 +58,14 @@ struct Entry {
 }
 
 impl Delta {
+    /// An empty delta that takes a little more than `other` holds before it must grow.
+    pub(crate) fn with_room_of(other: &Self) -> Self {
+        Self {
+            bytes: Vec::with_capacity(other.bytes.len() / 8 * 9),
+            entries: Vec::with_capacity(other.entries.len() / 8 * 9),
+        }
+    }
+
     /// Sets `key` to the bytes that `write_value` appends.
     pub fn put(&mut self, key: &[u8], due: i64, write_value: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len();

@@ -204,7 +204,8 @@ impl<S: SlotState> Cache<S> {
                 });
             }
             if delta.bytes() >= DELTA_BYTES {
-                self.write(epoch, std::mem::take(&mut delta))?;
+                let next = Delta::with_room_of(&delta);
+                self.write(epoch, std::mem::replace(&mut delta, next))?;
             }
         }
         self.write(epoch, delta)
