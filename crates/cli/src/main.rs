@@ -28,6 +28,9 @@ const STACK_BYTES: usize = 8 << 20;
 const WIND_DOWN: Duration = Duration::from_millis(300);
 
 fn main() -> ExitCode {
+    // Without this the Cosmos SDK asks the cloud's metadata address about the machine.
+    // SAFETY: no other thread has started.
+    unsafe { std::env::set_var("COSMOS_DISABLE_IMDS", "1") };
     match start(Args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has what it wanted, as with `| head`.

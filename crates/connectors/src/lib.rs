@@ -2,6 +2,7 @@
 
 mod connector;
 mod console;
+mod cosmos;
 mod database;
 mod error;
 mod expression;

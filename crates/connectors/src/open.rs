@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Connector, Opened, Options, Result, TableSpec, console, database, files, kafka, rate, socket,
+    Connector, Opened, Options, Result, TableSpec, console, cosmos, database, files, kafka, rate,
+    socket,
 };
 
 /// The options that the engine takes before it opens a table.
@@ -52,12 +53,13 @@ impl Definition {
 
 type Open = fn(&mut Definition) -> Result<Arc<dyn Connector>>;
 
-const CONNECTORS: [(&str, Open); 8] = [
+const CONNECTORS: [(&str, Open); 9] = [
     ("kafka", kafka::open),
     ("files", files::open),
     ("socket", socket::open),
     ("postgres", database::open_postgres),
     ("mysql", database::open_mysql),
+    ("cosmos", cosmos::open),
     ("rate", rate::open),
     ("console", console::open_console),
     ("blackhole", console::open_blackhole),
