@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt, future};
 use rillway_connectors::{ConnectorError, Encoder, Marker, Payload, Rejected, Sink, SinkRequest};
 use rillway_operators::Rows;
 use rillway_runtime::{Endpoint, Relation, Write};
@@ -179,11 +179,7 @@ pub(super) async fn gather(
     Ok((Write::payloads(payloads), count))
 }
 
-async fn write_outside(
-    mut sink: Box<dyn Sink>,
-    batches: Batches,
-    max_bytes: usize,
-) -> Result<usize> {
+async fn write_outside(sink: Box<dyn Sink>, batches: Batches, max_bytes: usize) -> Result<usize> {
     let encoder = sink.encoder();
     let mut encoded = batches
         .and_then(|batch| {
@@ -191,22 +187,33 @@ async fn write_outside(
             blocking(move || Ok((encode(&*encoder, &Rows::inserts(batch))?, rows)))
         })
         .boxed();
-    let partly = |error: Error, visible| match visible {
+    let partly = |error: Error, visible: usize| match visible {
         0 => error,
         _ => error.within(&format!("after {visible} rows were written")),
     };
-    let (mut payloads, mut bytes, mut rows, mut visible) = (Vec::new(), 0, 0, 0);
-    while let Some((payload, count)) = encoded.try_next().await.map_err(|e| partly(e, visible))? {
+    let (mut payloads, mut bytes, mut rows) = (Vec::new(), 0, 0);
+    // The sink writes one piece while the next is encoded. It comes back with the rows in sight.
+    let mut writing = future::ok::<_, Error>((sink, 0)).boxed();
+    let ending = loop {
+        let (payload, count) = match encoded.try_next().await {
+            Ok(Some(next)) => next,
+            ending => break ending.map(drop),
+        };
         if bytes >= max_bytes {
+            let (mut sink, visible) = writing.await?;
             let ahead = std::mem::take(&mut payloads);
-            let writing = blocking(move || Ok((sink.write_ahead(ahead)?, sink)));
-            let is_hidden;
-            (is_hidden, sink) = writing.await.map_err(|error| partly(error, visible))?;
-            (bytes, visible) = (0, if is_hidden { visible } else { rows });
+            writing = blocking(move || match sink.write_ahead(ahead) {
+                Ok(is_hidden) => Ok((sink, if is_hidden { visible } else { rows })),
+                Err(error) => Err(partly(error.into(), visible)),
+            })
+            .boxed();
+            bytes = 0;
         }
         (bytes, rows) = (bytes + payload.bytes, rows + count);
         payloads.push(payload);
-    }
+    };
+    let (mut sink, visible) = writing.await?;
+    ending.map_err(|error| partly(error, visible))?;
     // Closing a sink can block too.
     let committing = blocking(move || {
         if !payloads.is_empty() {

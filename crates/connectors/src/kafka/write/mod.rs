@@ -23,11 +23,8 @@ pub struct WriteSettings {
 
 impl WriteSettings {
     pub fn take(options: &mut Options, topic: Option<String>) -> Result<Self> {
-        let deliveries = [("exactly_once", true), ("at_least_once", false)];
         Ok(Self {
-            is_exactly_once: options
-                .take_choice("delivery", &deliveries)?
-                .unwrap_or(true),
+            is_exactly_once: options.take_exactly_once()?,
             progress_topic: options
                 .take_with("progressTopic", "a topic's name", topic_name)?
                 .unwrap_or_else(|| "__rillway_progress".to_owned()),
