@@ -2,13 +2,14 @@
 
 import os
 import resource
+import shutil
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from harness.process import Background, Server
+from harness.process import Background, Server, rillway
 from harness.waiting import PATIENCE_SECONDS, wait_for
 
 
@@ -43,6 +44,14 @@ class FaultyServer(Server):
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, before[1]))
         yield
         resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
+
+    def restore(self, backup: str) -> None:
+        """Starts again on a data directory made from this folder of its home."""
+        self.stop()
+        shutil.rmtree(self.data_dir)
+        restored = rillway("restore", backup, "--data-dir", self.data_dir, cwd=self.home)
+        assert restored.returncode == 0, restored.stderr
+        self.start()
 
     def wait_for_crash(self) -> None:
         assert self.serve.process.wait(PATIENCE_SECONDS) == -signal.SIGABRT, self.serve.stderr()

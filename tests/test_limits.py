@@ -1,0 +1,122 @@
+"""Input past a limit, under a cap on memory: a refusal that names the limit, and the server lives."""
+
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from faults.server import FaultyServer
+
+MEMORY_MIB = 256
+# A debug build's code alone takes much of the difference.
+CAP_MIB = 3 * MEMORY_MIB
+
+
+@pytest.fixture
+def capped(tmp_path: Path) -> Iterator[FaultyServer]:
+    """Killed as soon as it passes the cap, as in a container."""
+    with FaultyServer(tmp_path, memory=f"{MEMORY_MIB}MiB") as server:
+        done = threading.Event()
+
+        def watch() -> None:
+            while not done.wait(0.02):
+                if server.memory_mib() > CAP_MIB:
+                    return server.serve.process.kill()
+            return None
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        server.run("CREATE TABLE t (ts TIMESTAMP, k INT, n BIGINT, s STRING)")
+        yield server
+        done.set()
+        watcher.join()
+        assert server.value("SELECT 1") == 1
+        assert server.memory_mib("VmHWM") < CAP_MIB
+
+
+def fill(server: FaultyServer, rows: int) -> None:
+    times = pa.array(range(rows), pa.timestamp("s", "UTC"))
+    server.put("t", pa.table({"ts": times, "k": [1] * rows, "n": range(rows), "s": ["x"] * rows}))
+
+
+DEEP = 100_000
+STATEMENTS = {
+    "brackets": ("SELECT " + "(" * DEEP + "1" + ")" * DEEP, "nests more than 64"),
+    "subqueries": ("SELECT * FROM " + "(SELECT * FROM " * DEEP + "t" + ")" * DEEP, "nests more"),
+    "cases": ("SELECT " + "CASE WHEN true THEN " * DEEP + "1" + " END" * DEEP, "nests more"),
+    "signs": ("SELECT " + "- " * DEEP + "1", "more than 256"),
+    "unions": ("SELECT 1" + " UNION ALL SELECT 1" * DEEP, "more than 256"),
+    "fields": ("SELECT s" + ".a" * DEEP + " FROM t", ""),
+    "type": (f"CREATE TABLE u (a {'ARRAY<' * DEEP}INT{'>' * DEEP})", "more than"),
+    "type in a string": (f"SELECT from_json('1', '{'ARRAY<' * DEEP}INT{'>' * DEEP}')", ""),
+    "datetime pattern": (f"SELECT date_format(now(), '{'[' * DEEP}')", "pattern"),
+    "regular expression": (f"SELECT 'a' RLIKE '{'(' * DEEP}a{')' * DEEP}'", ""),
+    "size": ("SELECT '" + "x" * (17 << 20) + "'", "the limit is 16 MiB"),
+    "tokens": ("SELECT 1 IN (" + "1," * (7 << 20) + "1)", "limit"),
+    "windows": (
+        "SELECT count(*) FROM t GROUP BY window(ts, '365 days', '1 millisecond')",
+        "the limit is 100000 windows per row",
+    ),
+    "windows of a year": (
+        "SELECT count(*) FROM t GROUP BY window(ts, '1 year', '1 millisecond') EMIT UPDATE",
+        "year",
+    ),
+    "one value": ("SELECT repeat('ab', 2000000000)", "over the limit"),
+}
+
+
+def test_statements(capped: FaultyServer) -> None:
+    for name, (sql, message) in STATEMENTS.items():
+        print(name)
+        assert message in capped.refusal(sql), name
+
+
+def test_deep_json_in_a_function_is_malformed(capped: FaultyServer) -> None:
+    deep = f"'{{\"a\":' || repeat('[', {DEEP}) || repeat(']', {DEEP}) || '}}'"
+    calls = f"from_json({deep}, 'a STRING').a, get_json_object({deep}, '$.a')"
+    assert capped.rows(f"SELECT {calls}") == [(None, None)]
+
+
+def test_deep_and_huge_records_follow_on_error(capped: FaultyServer) -> None:
+    deep, huge = "[" * DEEP + "]" * DEEP, '"' + "x" * (65 << 20) + '"'
+    lines = [f'{{"n": {n}, "s": {value}}}\n' for n, value in enumerate([deep, huge, '"fine"'])]
+    (capped.home / "in.json").write_text("".join(lines))
+    capped.run(
+        "CREATE TABLE lines (n INT, s STRING)"
+        " WITH (connector = 'files', path = 'in.json', format = 'json', on_error = 'dead_letter')",
+        "CREATE MATERIALIZED VIEW v AS SELECT * FROM lines",
+        "FLUSH",
+    )
+    assert capped.rows("SELECT * FROM v") == [(2, "fine")]
+    reasons = str(capped.rows("SELECT reason FROM rillway.rejected_rows"))
+    assert "200" in reasons and "64 MiB" in reasons
+
+
+EXPLOSIONS = {
+    "join": "SELECT a.n AS a, b.n AS b FROM t a JOIN t b ON a.k = b.k",
+    "explode": "SELECT a, b FROM t LATERAL VIEW explode(sequence(n, n + 100)) x AS a"
+    " LATERAL VIEW explode(sequence(1, 100)) y AS b",
+    "windows": "SELECT n, window_start"
+    " FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '1' SECOND, INTERVAL '1' DAY))",
+}
+
+
+@pytest.mark.parametrize("select", EXPLOSIONS.values(), ids=EXPLOSIONS)
+def test_exploding_query_fails_alone(capped: FaultyServer, select: str) -> None:
+    capped.run(
+        f"CREATE QUERY exploding AS {select} EMIT APPEND",
+        "CREATE MATERIALIZED VIEW calm AS SELECT count(*) FROM t",
+    )
+    fill(capped, 20_000)
+    assert "--memory" in capped.wait_for_status("exploding", status="failed")["error"]
+    capped.run("FLUSH calm")
+    assert capped.value("SELECT * FROM calm") == 20_000
+
+
+@pytest.mark.parametrize("value", ["repeat(s, 1000000)", "sequence(n, n + 1000000)"])
+def test_large_values_in_many_rows(capped: FaultyServer, value: str) -> None:
+    fill(capped, 8000)
+    capped.run(f"CREATE QUERY large AS SELECT {value} AS v FROM t EMIT APPEND")
+    assert "limit" in capped.wait_for_status("large", status="failed")["error"]
