@@ -41,20 +41,25 @@ def fill(server: FaultyServer, rows: int) -> None:
     server.put("t", pa.table({"ts": times, "k": [1] * rows, "n": range(rows), "s": ["x"] * rows}))
 
 
-DEEP = 100_000
+DEEP = 30_000
 STATEMENTS = {
     "brackets": ("SELECT " + "(" * DEEP + "1" + ")" * DEEP, "nests more than 64"),
     "subqueries": ("SELECT * FROM " + "(SELECT * FROM " * DEEP + "t" + ")" * DEEP, "nests more"),
     "cases": ("SELECT " + "CASE WHEN true THEN " * DEEP + "1" + " END" * DEEP, "nests more"),
     "signs": ("SELECT " + "- " * DEEP + "1", "more than 256"),
     "unions": ("SELECT 1" + " UNION ALL SELECT 1" * DEEP, "more than 256"),
-    "fields": ("SELECT s" + ".a" * DEEP + " FROM t", ""),
+    "fields": ("SELECT s" + ".a" * DEEP + " FROM t", "more than 256"),
+    "doubling": (f"SELECT {'nullif(' * 40}n{', 1)' * 40} FROM t", "limit of 20000 added terms"),
+    "columns": ("SELECT " + "n + 1, " * 5000 + "n FROM t", "the limit is 2000"),
+    "cube": (f"SELECT count(*) FROM t GROUP BY CUBE({'n, ' * 30} k)", "4096 grouping sets"),
+    "width": ("SELECT format_string('%2000000000d', 1)", "limit of 10000"),
+    "computed width": ("SELECT format_string('%' || 2000000000 || 'd', 1)", "limit of 10000"),
     "type": (f"CREATE TABLE u (a {'ARRAY<' * DEEP}INT{'>' * DEEP})", "more than"),
     "type in a string": (f"SELECT from_json('1', '{'ARRAY<' * DEEP}INT{'>' * DEEP}')", ""),
     "datetime pattern": (f"SELECT date_format(now(), '{'[' * DEEP}')", "pattern"),
     "regular expression": (f"SELECT 'a' RLIKE '{'(' * DEEP}a{')' * DEEP}'", ""),
     "size": ("SELECT '" + "x" * (17 << 20) + "'", "the limit is 16 MiB"),
-    "tokens": ("SELECT 1 IN (" + "1," * (7 << 20) + "1)", "limit"),
+    "tokens": ("SELECT 1 IN (" + "1," * (1 << 20) + "1)", "limit"),
     "windows": (
         "SELECT count(*) FROM t GROUP BY window(ts, '365 days', '1 millisecond')",
         "the limit is 100000 windows per row",

@@ -66,4 +66,4 @@ class FaultyServer(Server):
     def memory_mib(self, measure: str = "VmRSS") -> float:
         """`VmHWM` is the peak."""
         lines = Path(f"/proc/{self.serve.process.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith(measure)) / 1024
+        return sum(int(line.split()[1]) for line in lines if line.startswith(measure)) / 1024

@@ -5,8 +5,13 @@ pub const NEVER: i64 = i64::MAX;
 
 /// A read or write of stored state failed.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BackingError(pub String);
+pub enum BackingError {
+    #[error("{0}")]
+    Lasting(String),
+    /// Such as a full disk.
+    #[error("{0}")]
+    Passing(String),
+}
 
 /// Durable keyed state, shared by all workers of one operator. Each key has one writer.
 pub trait Backing: Send + Sync {

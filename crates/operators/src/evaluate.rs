@@ -13,7 +13,7 @@ use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 
-use crate::{Cause, Output, Result, Rows, Tick};
+use crate::{Cause, OperatorError, Output, Result, Rows, Tick};
 
 pub type Expr = Arc<dyn PhysicalExpr>;
 
@@ -35,8 +35,12 @@ pub fn evaluate(
     output: &mut Output,
 ) -> Result<(Rows, Vec<ArrayRef>)> {
     NOW.set(tick.now);
-    if let Ok(columns) = evaluate_batch(exprs, &rows.batch) {
-        return Ok((rows, columns));
+    match evaluate_batch(exprs, &rows.batch) {
+        Ok(columns) => return Ok((rows, columns)),
+        Err(error) if let DataFusionError::ResourcesExhausted(limit) = error.find_root() => {
+            return Err(OperatorError::Limit(limit.clone()));
+        }
+        Err(_) => {}
     }
     let mut keep = Vec::with_capacity(rows.len());
     bisect(exprs, &rows, &mut keep, output);

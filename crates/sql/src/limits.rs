@@ -38,6 +38,8 @@ struct Group {
     angles: usize,
     /// Joins, set operations and common table expressions.
     relations: usize,
+    /// Dots in the name that is being read.
+    fields: usize,
     /// `AND` and `OR` in this expression.
     connectives: usize,
     /// Other operators since the last connective.
@@ -50,7 +52,8 @@ struct Group {
 
 impl Group {
     fn term(&self) -> usize {
-        self.tallest_term.max(self.operators + self.inner)
+        self.tallest_term
+            .max(self.operators + self.inner.max(self.fields))
     }
 
     fn expression(&self) -> usize {
@@ -80,6 +83,11 @@ impl Group {
         use Keyword::*;
         // Where an operand is due, a keyword can be a column's name.
         let operand_due = is_operator(previous) || *previous == Token::Period;
+        self.fields = match (previous, token) {
+            (_, Token::Period) => self.fields + 1,
+            (Token::Period, _) => self.fields,
+            _ => 0,
+        };
         match (token, keyword(token)) {
             (Token::Comma, _) if self.angles == 0 => {
                 self.relations += usize::from(self.in_from);

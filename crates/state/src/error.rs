@@ -81,7 +81,10 @@ impl StateError {
 
 impl From<StateError> for BackingError {
     fn from(error: StateError) -> Self {
-        Self(error.to_string())
+        match error.may_pass() {
+            true => Self::Passing(error.to_string()),
+            false => Self::Lasting(error.to_string()),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a kernel reads and how it writes its result.
 
+use std::cell::Cell;
 use std::ops::Index;
 use std::sync::Arc;
 
@@ -10,9 +11,14 @@ use arrow::array::{
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{ArrowNativeType, DataType};
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result};
 
 use crate::error::failure;
+
+/// The most bytes or elements in one value that is generated from a count.
+const MAX_GENERATED: usize = 1 << 26;
+/// The most bytes that one call generates for a whole batch.
+const MAX_GENERATED_BATCH_BYTES: usize = 256 << 20;
 
 /// The arguments of one batch. A constant is held as a single row.
 ///
@@ -21,6 +27,7 @@ use crate::error::failure;
 pub struct Args {
     columns: Vec<ArrayRef>,
     nulls: Option<NullBuffer>,
+    generated_bytes: Cell<usize>,
     pub rows: usize,
     pub returns: DataType,
 }
@@ -79,6 +86,7 @@ impl Args {
         let mut args = Args {
             columns,
             nulls: None,
+            generated_bytes: Cell::new(0),
             rows,
             returns,
         };
@@ -88,6 +96,29 @@ impl Args {
 
     pub fn of(array: &ArrayRef, returns: &DataType) -> Args {
         Args::new(vec![array.clone()], array.len(), returns.clone())
+    }
+
+    /// Allows a value of `length` items of the type `T` to be made from a count.
+    pub fn allow<T>(&self, name: &str, length: i128) -> Result<usize> {
+        let Ok(length @ ..=MAX_GENERATED) = usize::try_from(length.max(0)) else {
+            return Err(failure!(
+                "{name} would make a value of length {length}, over the limit of {MAX_GENERATED}"
+            ));
+        };
+        self.generated_bytes
+            .update(|bytes| bytes + length * size_of::<T>());
+        if self.generated_bytes.get() <= MAX_GENERATED_BATCH_BYTES {
+            return Ok(length);
+        }
+        let (rows, limit) = (self.rows, MAX_GENERATED_BATCH_BYTES >> 20);
+        Err(match rows {
+            1 => failure!("{name} would make a value over the limit of {limit} MiB"),
+            // No one row is at fault.
+            _ => DataFusionError::ResourcesExhausted(format!(
+                "{name} would make values over the limit of {limit} MiB for a batch of {rows} \
+                 rows; make them smaller"
+            )),
+        })
     }
 
     /// Only the first `count` arguments make a row NULL.

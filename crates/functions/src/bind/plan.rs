@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use chrono_tz::Tz;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -16,7 +16,11 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use super::Call;
 use super::operators::bind_node;
 use crate::cast::convert_expr;
+use crate::error::refuse;
 use crate::session::SessionZone;
+
+/// Calls that repeat an argument double an expression at each level of nesting.
+const MAX_ADDED_NODES: usize = 20_000;
 
 /// Gives a freshly planned query Spark's coercions, casts and checked arithmetic. Applying it
 /// again changes nothing.
@@ -36,9 +40,27 @@ pub fn bind_expr(mut expr: Expr, schema: &DFSchema, timezone: Tz) -> Result<Expr
     if expr.exists(|node| Ok(matches!(node, Expr::HigherOrderFunction(_))))? {
         expr = expr.resolve_lambda_variables(schema)?.data;
     }
-    Ok(expr
-        .transform_up(|node| bind_node(node, schema, timezone).map(Transformed::yes))?
-        .data)
+    let most = 4 * count_nodes(&expr) + MAX_ADDED_NODES;
+    let bind = |node| {
+        let bound = bind_node(node, schema, timezone)?;
+        if count_nodes(&bound) > most {
+            refuse!(
+                "written out, an expression passes the limit of {MAX_ADDED_NODES} added terms, as \
+                 each BETWEEN, nullif or coalesce repeats its argument; name a part in a subquery"
+            );
+        }
+        Ok(Transformed::yes(bound))
+    };
+    Ok(expr.transform_up(bind)?.data)
+}
+
+fn count_nodes(expr: &Expr) -> usize {
+    let mut count = 0;
+    let _ = expr.apply(|_| {
+        count += 1;
+        Ok(TreeNodeRecursion::Continue)
+    });
+    count
 }
 
 fn bind_plan_node(node: LogicalPlan, timezone: Tz) -> Result<LogicalPlan> {

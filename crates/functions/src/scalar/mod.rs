@@ -27,18 +27,6 @@ mod prelude {
     pub(crate) use crate::error::{excerpt, failure, refuse};
     pub use crate::types::*;
 
-    /// The most bytes or elements that one call may generate from a count.
-    pub const MAX_GENERATED: usize = 1 << 26;
-
-    pub fn within_limit(name: &str, size: i128) -> Result<usize> {
-        match usize::try_from(size.max(0)) {
-            Ok(size @ ..=MAX_GENERATED) => Ok(size),
-            _ => Err(failure!(
-                "{name} would make a value of length {size}, over the limit of {MAX_GENERATED}"
-            )),
-        }
-    }
-
     pub fn null() -> Expr {
         lit(ScalarValue::Null)
     }

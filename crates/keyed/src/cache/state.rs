@@ -54,8 +54,9 @@ pub fn write_value<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) {
 /// Reads what [`write_value`] wrote from the front of `bytes`.
 #[inline]
 pub fn read_value<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, BackingError> {
-    let (value, rest) = postcard::take_from_bytes(bytes)
-        .map_err(|error| BackingError(format!("stored operator state is damaged: {error}")))?;
+    let (value, rest) = postcard::take_from_bytes(bytes).map_err(|error| {
+        BackingError::Lasting(format!("stored operator state is damaged: {error}"))
+    })?;
     *bytes = rest;
     Ok(value)
 }

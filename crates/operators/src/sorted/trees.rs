@@ -267,7 +267,8 @@ impl Trees {
 
     fn child(&mut self, root: Slot, parent: Node, at: usize) -> Result<Slot> {
         self.set_page_key(root, self.page(parent).tally(at).note);
-        let missing = || BackingError("stored operator state is damaged: a page is missing".into());
+        let missing =
+            || BackingError::Lasting("stored operator state is damaged: a page is missing".into());
         Ok(self.inner.find_one(&self.page_key)?.ok_or_else(missing)?)
     }
 

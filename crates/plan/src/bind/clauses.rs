@@ -2,7 +2,7 @@
 //! DataFusion knows only in another form.
 
 use rillway_sql::ast::{
-    Expr, GroupByExpr, GroupByWithModifier, OrderByKind, Query, Select, TableFactor,
+    Expr, GroupByExpr, GroupByWithModifier, OrderByKind, Query, Select, SelectItem, TableFactor,
 };
 
 use crate::{PlanError, Result};
@@ -16,6 +16,11 @@ fn refuse(clauses: &[(bool, &str, &str)]) -> Result<()> {
         None => Ok(()),
     }
 }
+
+/// Each set is an aggregation of its own.
+const MAX_GROUPING_SETS: usize = 4096;
+/// The time and memory of planning grow with their square.
+const MAX_COMPUTED_COLUMNS: usize = 2000;
 
 const REMOVE: &str = "Remove it.";
 
@@ -70,6 +75,7 @@ pub(super) fn check_select(select: &mut Select) -> Result<()> {
             "Use struct().",
         ),
     ])?;
+    check_width(&select.projection)?;
     match &mut select.group_by {
         GroupByExpr::All(modifiers) => refuse(&[(
             !modifiers.is_empty(),
@@ -88,8 +94,40 @@ pub(super) fn check_select(select: &mut Select) -> Result<()> {
                     }
                 });
             }
-            Ok(())
+            check_grouping_sets(keys)
         }
+    }
+}
+
+fn check_width(items: &[SelectItem]) -> Result<()> {
+    let is_computed = |item: &&SelectItem| match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
+            !matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
+        }
+        _ => false,
+    };
+    match items.iter().filter(is_computed).count() {
+        ..=MAX_COMPUTED_COLUMNS => Ok(()),
+        count => Err(PlanError::invalid(format!(
+            "a SELECT computes {count} columns, and the limit is {MAX_COMPUTED_COLUMNS}. \
+             Gather some in a struct or an array."
+        ))),
+    }
+}
+
+fn check_grouping_sets(keys: &[Expr]) -> Result<()> {
+    let sets = keys.iter().map(|key| match key {
+        Expr::Cube(parts) => 1 << parts.len().min(32),
+        Expr::Rollup(parts) => parts.len() + 1,
+        Expr::GroupingSets(sets) => sets.len(),
+        _ => 1,
+    });
+    match sets.fold(1, usize::saturating_mul) {
+        ..=MAX_GROUPING_SETS => Ok(()),
+        _ => Err(PlanError::invalid(format!(
+            "GROUP BY has more than {MAX_GROUPING_SETS} grouping sets, which is the limit. \
+             Name the ones that you need in GROUPING SETS."
+        ))),
     }
 }
 

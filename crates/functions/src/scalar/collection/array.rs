@@ -56,7 +56,7 @@ pub const FUNCTIONS: &[Function] = &[
                     pick_range(a, values, |row| {
                         Ok(std::iter::repeat_n(
                             Some(place(row)),
-                            within_limit("array_repeat", counts[row].into())?,
+                            a.allow::<usize>("array_repeat", counts[row].into())?,
                         ))
                     })
                 })
@@ -284,7 +284,8 @@ fn insert(c: Call) -> Result<Expr> {
                 position => size + position + 1,
             };
             let gap = |length| {
-                within_limit("array_insert", length).map(|length| std::iter::repeat_n(None, length))
+                a.allow::<usize>("array_insert", length)
+                    .map(|length| std::iter::repeat_n(None, length))
             };
             let split = items.start + place.clamp(0, size) as usize;
             let before = (items.start..split).map(Some).chain(gap(place - size)?);
@@ -345,7 +346,7 @@ fn sequence(c: Call) -> Result<Expr> {
                     "sequence cannot get from its start to its stop with this step"
                 ));
             }
-            let count = within_limit("sequence", distance.checked_div(step).unwrap_or(0) + 1)?;
+            let count = a.allow::<i64>("sequence", distance.checked_div(step).unwrap_or(0) + 1)?;
             values.extend((0..count).map(|index| (start + index as i128 * step) as i64));
             Ok((true, values.len()))
         })?;

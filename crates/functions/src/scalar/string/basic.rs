@@ -155,7 +155,7 @@ pub const FUNCTIONS: &[Function] = &[
                 let (text, times) = (a.text(0), a.values::<i32>(1));
                 a.texts(|row, out| {
                     let size =
-                        within_limit("repeat", text[row].len() as i128 * i128::from(times[row]))?;
+                        a.allow::<u8>("repeat", text[row].len() as i128 * i128::from(times[row]))?;
                     out.extend(std::iter::repeat_n(
                         &text[row],
                         size / text[row].len().max(1),
@@ -347,7 +347,7 @@ fn pad(c: Call) -> Result<Expr> {
             let (text, length, padding) = (a.text(0), a.values::<i32>(1), a.text(2));
             a.texts(|row, out| {
                 let kept = cut(&text[row], 1, length[row]);
-                let missing = within_limit("padding", length[row].into())? - kept.chars().count();
+                let missing = a.allow::<u8>("padding", length[row].into())? - kept.chars().count();
                 out.push_str(if left { "" } else { kept });
                 out.extend(padding[row].chars().cycle().take(missing));
                 out.push_str(if left { kept } else { "" });

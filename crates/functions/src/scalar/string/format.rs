@@ -10,7 +10,10 @@ pub const FUNCTIONS: &[Function] = &[
     function(
         "format_string|printf(format[, value, ...])",
         "Java's `String.format`.",
-        |c| as_java_prints(c.coerce(0, &STRING)?)?.library(spark::format_string(), STRING),
+        |c| {
+            as_java_prints(limit_widths(c.coerce(0, &STRING)?)?)?
+                .library(spark::format_string(), STRING)
+        },
     ),
     function(
         "format_number(number, places)",
@@ -75,6 +78,37 @@ fn format_number(a: &mut Args) -> Result<ArrayRef> {
         }
         Ok(places == 0 || write!(out, ".{fraction:0<places$}").is_ok())
     })
+}
+
+/// The library pads to any width that a format asks for.
+fn limit_widths(mut c: Call) -> Result<Call> {
+    match c.constant_text(0) {
+        Some(format) => check_widths(&format)?,
+        None => {
+            c.args[0] = c.on(vec![c.arg(0)])?.returning(STRING, |a| {
+                let formats = a.text(0);
+                a.slices(|row| check_widths(&formats[row]).map(|()| Some(&formats[row])))
+            })?;
+        }
+    }
+    Ok(c)
+}
+
+fn check_widths(format: &str) -> Result<()> {
+    const MAX_WIDTH: u32 = 10_000;
+    let mut rest = format;
+    while let Some((_, specifier)) = rest.split_once('%') {
+        let ends = |c: char| c.is_ascii_alphabetic() || c == '%';
+        let flags;
+        (flags, rest) = specifier.split_once(ends).unwrap_or((specifier, ""));
+        let mut numbers = flags.split(|c: char| !c.is_ascii_digit());
+        if numbers.any(|n| !n.is_empty() && !n.parse().is_ok_and(|n: u32| n <= MAX_WIDTH)) {
+            return Err(failure!(
+                "format_string has a width or a precision over the limit of {MAX_WIDTH}"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Prepares the values that the library would print unlike Java: a `%s` is cast to text, and a
