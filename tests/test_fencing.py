@@ -1,16 +1,12 @@
 """Two writers of one query: a copy, a restored backup, a name used again, a silent broker."""
 
-import os
 import shutil
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
+from faults.broker import ImpatientKafka, silenced
 from faults.crashes import create, verify
 from faults.load import TableLoad
 from faults.server import FaultyServer
-from faults.sinks import Kafka
 from harness.kafka import Broker, Topic
 from harness.process import Server
 from harness.waiting import wait_for
@@ -114,21 +110,6 @@ def test_query_made_again_is_a_stranger_to_the_old_one(tmp_path: Path, kafka: Br
         write(server, 3)
         assert server.status("copy")["rows_in"] == 3
     assert written(sink) == [1, 2, 1, 2, 3]
-
-
-@contextmanager
-def silenced(broker: Broker) -> Iterator[None]:
-    pid = int((broker.directory / "pid").read_text())
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
-class ImpatientKafka(Kafka):
-    def options(self) -> str:
-        return self.topic.options("'kafka.transaction.timeout.ms' = '2000'")
 
 
 def test_broker_silent_past_the_transaction_timeout(tmp_path: Path, kafka: Broker) -> None:

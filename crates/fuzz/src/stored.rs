@@ -61,7 +61,11 @@ fn run_files_give_the_right_entries_or_an_error() {
             assert_eq!(found.unwrap(), value(7));
         }
         let mut due = 0;
-        if table.due(99, 199, &mut |_| due += 1).is_ok() {
+        let mut count = |_: &[u8]| {
+            due += 1;
+            true
+        };
+        if table.due(99, 199, &[], &mut count).is_ok() {
             assert!(due >= 100);
         }
     });
