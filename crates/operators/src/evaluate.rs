@@ -37,10 +37,11 @@ pub fn evaluate(
     NOW.set(tick.now);
     match evaluate_batch(exprs, &rows.batch) {
         Ok(columns) => return Ok((rows, columns)),
-        Err(error) if let DataFusionError::ResourcesExhausted(limit) = error.find_root() => {
-            return Err(OperatorError::Limit(limit.clone()));
+        Err(error) => {
+            if let DataFusionError::ResourcesExhausted(limit) = error.find_root() {
+                return Err(OperatorError::Limit(limit.clone()));
+            }
         }
-        Err(_) => {}
     }
     let mut keep = Vec::with_capacity(rows.len());
     bisect(exprs, &rows, &mut keep, output);

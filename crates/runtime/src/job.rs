@@ -101,6 +101,8 @@ pub enum Destination {
     Client(mpsc::Sender<Event>),
     Table {
         endpoint: Endpoint,
+        /// The table's own `on_error`, for rows that it cannot take.
+        dead_letter: bool,
         console: Arc<dyn Fn(RecordBatch) + Send + Sync>,
     },
 }
@@ -108,6 +110,16 @@ pub enum Destination {
 impl Job {
     pub(crate) fn is_durable(&self) -> bool {
         !matches!(self.destination, Destination::Client(_))
+    }
+
+    pub(crate) fn sink_dead_letters(&self) -> bool {
+        matches!(
+            self.destination,
+            Destination::Table {
+                dead_letter: true,
+                ..
+            }
+        )
     }
 
     /// Tells whoever watches the query.

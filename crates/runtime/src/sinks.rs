@@ -18,6 +18,7 @@ impl OpenSink {
         let Destination::Table {
             endpoint: Endpoint::External(connector),
             console,
+            ..
         } = &job.destination
         else {
             return Err(Failure::Fatal("it writes to no outside table".into()));

@@ -134,9 +134,11 @@ impl Binder<'_> {
             return Err(self.refuse_mode(query, mode, &target, &settings));
         }
         let sink = (target.entry.endpoint.clone(), target.entry.identity(&[]));
-        Ok(Bound::Query(Arc::new(
-            self.entry(plan, sink, *trigger, &settings)?,
-        )))
+        let mut entry = self.entry(plan, sink, *trigger, &settings)?;
+        if let Destination::Table { dead_letter, .. } = &mut entry.job.destination {
+            *dead_letter = target.entry.policy.dead_letter;
+        }
+        Ok(Bound::Query(Arc::new(entry)))
     }
 
     pub(super) fn materialized_view(
@@ -281,6 +283,7 @@ impl Binder<'_> {
             inputs,
             destination: Destination::Table {
                 endpoint,
+                dead_letter: false,
                 console: shared.console.writer(&record.name),
             },
             trigger: record

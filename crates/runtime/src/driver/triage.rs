@@ -57,7 +57,10 @@ impl Triage {
             // A row with now() in it is another row at the next attempt, but has the same number.
             let number = format!(" (rejected row {})", counters.rows_rejected + 1);
             let names_it = |skip: &String| skip.ends_with(&number) || skip.starts_with(&position);
-            if !(dead_letters(job, None) || job.skip.iter().any(names_it)) {
+            if !(job.sink_dead_letters()
+                || dead_letters(job, None)
+                || job.skip.iter().any(names_it))
+            {
                 let position = position + &number;
                 return Err(Failure::Record { position, reason });
             }
