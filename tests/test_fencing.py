@@ -100,6 +100,32 @@ def test_restored_query_that_cannot_ask_its_sink_says_so(tmp_path: Path, kafka: 
     assert written(sink) == [1, 2]
 
 
+def test_batch_numbers_that_a_restore_forgot_are_never_used_again(tmp_path: Path) -> None:
+    def last_batch() -> int:
+        with server.stream("SUBSCRIBE total") as stream:
+            return stream.batch().number
+
+    with FaultyServer(tmp_path) as server:
+        server.run("CREATE TABLE source (n INT)")
+        server.run("CREATE MATERIALIZED VIEW total AS SELECT sum(n) FROM source")
+        write(server, 1)
+        kept = last_batch()
+        server.run("BACKUP TO 'backup'")
+        forgotten: list[int] = []
+        for n in (2, 3, 4):
+            write(server, n)
+            assert last_batch() > max(forgotten, default=kept)
+            for number in forgotten:
+                server.refusal(f"SUBSCRIBE total AFTER {number}")
+            with server.stream(f"SUBSCRIBE total AFTER {kept}") as stream:
+                assert sorted(row[0] for row in stream.take(2)) == [1, 1 + n]
+            forgotten.append(last_batch())
+            with server.stream(f"SUBSCRIBE total AFTER {last_batch()}") as stream:
+                write(server, 10)
+                assert sorted(row[0] for row in stream.take(2)) == [1 + n, 11 + n]
+            server.restore("backup")
+
+
 def test_query_made_again_is_a_stranger_to_the_old_one(tmp_path: Path, kafka: Broker) -> None:
     sink = kafka.topic()
     with FaultyServer(tmp_path) as server:

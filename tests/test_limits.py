@@ -120,6 +120,14 @@ def test_exploding_query_fails_alone(capped: FaultyServer, select: str) -> None:
     assert capped.value("SELECT * FROM calm") == 20_000
 
 
+def test_backlog_that_multiplies_is_taken_in_small_steps(capped: FaultyServer) -> None:
+    for _ in range(20):
+        fill(capped, 2500)
+    copies = "SELECT repeat(s, 200) AS s FROM t LATERAL VIEW explode(sequence(1, 10)) x AS a"
+    capped.run(f"CREATE QUERY copies AS {copies} EMIT APPEND", "FLUSH")
+    assert capped.status("copies")["rows_out"] == 500_000
+
+
 @pytest.mark.parametrize("value", ["repeat(s, 1000000)", "sequence(n, n + 1000000)"])
 def test_large_values_in_many_rows(capped: FaultyServer, value: str) -> None:
     fill(capped, 8000)

@@ -116,6 +116,7 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         let kind = match failure {
             Failure::Outage(_) => ErrorKind::Unavailable,
+            Failure::Swollen(_) => ErrorKind::Exhausted,
             Failure::Record { .. } => ErrorKind::Invalid,
             Failure::Diverged { .. } | Failure::Fatal(_) => ErrorKind::Failed,
         };

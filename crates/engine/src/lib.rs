@@ -7,6 +7,7 @@ mod console;
 mod error;
 mod lookup;
 mod monitor;
+mod numbering;
 mod options;
 mod progress;
 mod queries_table;
@@ -137,6 +138,8 @@ impl Engine {
             _scratch: scratch,
         });
         let catalog = Arc::new(shared.load_catalog()?);
+        numbering::note_restore(&shared.runtime.store, &catalog)?;
+        rillway_runtime::Checkpoint::note_restore(&shared.runtime.store)?;
         *shared.catalog.write() = catalog.clone();
         for query in catalog.queries() {
             shared.runs.start(&shared.runtime, query, false)?;

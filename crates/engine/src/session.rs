@@ -82,6 +82,8 @@ impl Session {
     }
 
     fn parse(&self, sql: &str) -> Result<Statement> {
+        let memory = self.shared.runtime.memory.budget.bounded_queries();
+        rillway_sql::check_tokens(sql, memory)?;
         let statement = rillway_sql::parse(sql)?;
         self.access.check(&statement)?;
         Ok(statement)
@@ -220,7 +222,7 @@ impl Session {
             Statement::Why(name) => why::why(shared, &name, timezone),
             Statement::Subscribe { name, after } => subscribe::subscribe(shared, &name, after),
             Statement::Ack { name, batch } => {
-                self.planning(move |scope| subscribe::acknowledge(scope.catalog, &name, batch))
+                self.planning(move |scope| subscribe::acknowledge(scope.shared, &name, batch))
                     .await
             }
             Statement::Backup { path } => {

@@ -74,13 +74,24 @@ pub struct SetAside {
 }
 
 #[derive(Default)]
-pub struct Output {
+pub struct Output<'a> {
     /// The retraction of a row comes before the insert that replaces it.
     pub rows: Vec<Rows>,
     pub set_aside: Vec<SetAside>,
+    /// Takes rows before the operator returns. Without it they stay in `rows`.
+    pub downstream: Option<&'a mut dyn FnMut(Rows) -> Result<()>>,
 }
 
-impl Output {
+impl Output<'_> {
+    /// Emits rows and hands them on at once, for an operator that can give far more than it takes.
+    pub fn pass_on(&mut self, rows: Rows) -> Result<()> {
+        self.emit(rows);
+        match &mut self.downstream {
+            Some(downstream) => self.rows.drain(..).try_for_each(downstream),
+            None => Ok(()),
+        }
+    }
+
     /// Adds rows, in batches of at most [`BATCH_ROWS`]. No rows add no batch.
     pub fn emit(&mut self, rows: Rows) {
         if rows.len() > BATCH_ROWS {

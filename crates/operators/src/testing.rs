@@ -69,7 +69,7 @@ impl Chain {
     }
 
     /// Deals `batches` to the workers in turn, and moves the watermark.
-    pub fn step(&mut self, batches: Vec<Rows>, watermark: i64) -> Output {
+    pub fn step(&mut self, batches: Vec<Rows>, watermark: i64) -> Output<'static> {
         (self.tick.late_before, self.tick.watermark) = (self.tick.watermark, watermark);
         let mut flowing: Vec<_> = batches.into_iter().enumerate().collect();
         let mut set_aside = Vec::new();
@@ -95,6 +95,7 @@ impl Chain {
         Output {
             rows: flowing.into_iter().map(|(_, rows)| rows).collect(),
             set_aside,
+            downstream: None,
         }
     }
 

@@ -116,7 +116,7 @@ impl Checkpoint {
     }
 
     /// Passes the note that a restore leaves on to each query.
-    pub(crate) fn note_restore(store: &Store) -> Result<()> {
+    pub fn note_restore(store: &Store) -> Result<()> {
         if store.get(RESTORED)?.is_none() {
             return Ok(());
         }

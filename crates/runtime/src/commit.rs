@@ -254,8 +254,8 @@ impl Committer {
             )?);
         }
         self.runtime.store.commit(transaction)?;
-        reach("commit.stored")?;
         staged.into_iter().for_each(|staged| staged.publish());
+        reach("commit.stored")?;
         self.status
             .send_modify(|status| status.committed(checkpoint));
         Ok(())

@@ -16,6 +16,9 @@ pub enum Failure {
     /// One record cannot be processed.
     #[error("{position}: {reason}")]
     Record { position: String, reason: String },
+    /// One step made more rows than memory allows. A smaller step may not.
+    #[error("{0}")]
+    Swollen(String),
     /// The sink is not where the query left it, or may not be. It holds the marker `held`.
     #[error("{cause}")]
     Diverged { cause: String, held: Option<Marker> },
@@ -44,6 +47,15 @@ impl From<ConnectorError> for Failure {
     }
 }
 
+impl From<BackingError> for Failure {
+    fn from(error: BackingError) -> Self {
+        match error {
+            BackingError::Passing(cause) => Self::Outage(cause),
+            BackingError::Lasting(cause) => Self::Fatal(cause),
+        }
+    }
+}
+
 impl From<StateError> for Failure {
     fn from(error: StateError) -> Self {
         match error.may_pass() {
@@ -57,6 +69,7 @@ impl From<OperatorError> for Failure {
     fn from(error: OperatorError) -> Self {
         match error {
             OperatorError::Outage(cause) => Self::Outage(cause),
+            OperatorError::State(error) => error.into(),
             _ => Self::Fatal(error.to_string()),
         }
     }
@@ -72,4 +85,4 @@ macro_rules! fatal_from {
     )*};
 }
 
-fatal_from!(ArrowError, BackingError, postcard::Error, std::io::Error);
+fatal_from!(ArrowError, postcard::Error, std::io::Error);

@@ -49,7 +49,6 @@ pub struct Runtime {
 impl Runtime {
     pub fn open(store: Store, spools: Spools, budget: Budget) -> Result<Self> {
         Checkpoint::sweep_scratch(&store)?;
-        Checkpoint::note_restore(&store)?;
         let set_aside = SetAsideTables::open(&store)?;
         Ok(Self {
             store,

@@ -62,6 +62,11 @@ impl Budget {
         self.all_unsent().min(MAX_UNSENT_BYTES)
     }
 
+    /// What one worker may hold, in one step, of the rows that joins, arrays and windows multiply.
+    pub(crate) fn fan_out(self, workers: usize) -> usize {
+        (self.usable / 3 / workers).max(MAX_UNSENT_BYTES)
+    }
+
     /// The result of an `EMIT COMPLETE` query, which is whole in memory.
     pub(crate) fn complete_result(self) -> usize {
         self.usable / 8
@@ -86,6 +91,11 @@ impl Memory {
             stepping: Mutex::new(0),
             step_ended: Condvar::new(),
         })
+    }
+
+    /// Gives a query the smallest steps that there are.
+    pub(crate) fn least() -> Arc<Self> {
+        Self::new(Budget::new(0))
     }
 
     /// A query's cached state. `wake` is called when others need the room.

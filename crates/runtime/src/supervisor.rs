@@ -71,6 +71,8 @@ pub(crate) struct Control {
     name: Option<String>,
     pub status: watch::Sender<Status>,
     pub wake: Waker,
+    /// An attempt has shown that the query multiplies its rows too much for ordinary steps.
+    pub small_steps: bool,
     woken: Receiver<()>,
     commands: Receiver<Command>,
     /// Arrived between attempts.
@@ -136,9 +138,6 @@ impl Control {
     /// That an attempt starts and reads does not show that it can commit.
     fn begin_probation(&mut self, rows: u64) {
         if self.back_off != FIRST_BACK_OFF {
-            if let Some(query) = &self.name {
-                tracing::info!(query, "a query has recovered");
-            }
             self.probation = Some((Instant::now() + PROBATION, rows));
         }
     }
@@ -169,6 +168,7 @@ impl Runtime {
             name: job.is_durable().then(|| job.name.clone()),
             status,
             wake: wake.clone(),
+            small_steps: false,
             woken,
             commands,
             flushes: Vec::new(),
@@ -194,6 +194,9 @@ impl Runtime {
                 Ok(Ending::Finished) => break Some(Phase::Finished),
                 Ok(Ending::Stopped) => break None,
                 Err(Failure::Outage(cause)) => control.back_off(cause),
+                Err(Failure::Swollen(_)) if job.is_durable() && !control.small_steps => {
+                    control.small_steps = true;
+                }
                 Err(failure) => break Some(Phase::Failed(failure)),
             }
             if control.stop.is_some() {

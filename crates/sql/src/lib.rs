@@ -33,7 +33,7 @@ pub use dialect::RillwayDialect;
 pub use duration::{interval_micros, parse_duration};
 pub use error::{ParseError, nearest};
 pub use lexer::{Lexeme, LexemeKind, lex};
-pub use limits::{MAX_DEPTH, MAX_NESTING, MAX_STATEMENT_BYTES};
+pub use limits::{MAX_DEPTH, MAX_NESTING, MAX_STATEMENT_BYTES, check_tokens};
 pub use parser::{KEYWORDS, parse, parse_at, parse_columns, parse_data_type, parse_expr};
 pub use redact::{is_secret_option, redact};
 pub use script::{Piece, Place, find_place, is_complete, split};

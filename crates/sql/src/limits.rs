@@ -5,6 +5,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::error::{ParseError, Result};
+use crate::lexer::lex;
 
 pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 /// Brackets and `CASE`s inside one another.
@@ -26,6 +27,22 @@ pub(crate) fn check_size(text: &str) -> Result<()> {
         "the statement has {} bytes, and the limit is {} MiB; split it, or send rows with DoPut",
         text.len(),
         MAX_STATEMENT_BYTES >> 20
+    )))
+}
+
+/// Refuses a statement whose tokens and tree would take more than about `memory`.
+pub fn check_tokens(text: &str, memory: usize) -> Result<()> {
+    const BYTES_PER_TOKEN: usize = 128;
+    const ALWAYS_ALLOWED: usize = 250_000;
+    check_size(text)?;
+    let most = ALWAYS_ALLOWED.max(memory / BYTES_PER_TOKEN);
+    let mut tokens = lex(text).filter(|lexeme| !lexeme.is_blank());
+    if text.len() <= most || tokens.nth(most).is_none() {
+        return Ok(());
+    }
+    Err(ParseError::unplaced(format!(
+        "the statement has more than {most} words and symbols, which is the limit under this \
+         --memory; split it, or send rows with DoPut"
     )))
 }
 

@@ -14,6 +14,7 @@ use tokio::sync::{Notify, watch};
 
 use super::select::{admit, open_stream};
 use crate::catalog::{Catalog, Object};
+use crate::numbering::Numbering;
 use crate::runs::trouble;
 use crate::{Error, Event, Response, Result, Shared, StreamInfo, blocking};
 
@@ -53,12 +54,18 @@ fn columns(object: &Object, relation: &Relation) -> SchemaRef {
     )))
 }
 
-fn check_issued(object: &Object, relation: &Relation, batch: u64) -> Result<()> {
-    let head = relation.head();
-    if (head.first..=head.last).contains(&batch) {
-        return Ok(());
+/// The stored batch that a client's number names.
+fn issued(object: &Object, relation: &Relation, numbering: &Numbering, batch: u64) -> Result<u64> {
+    let (label, head) = (object.label(), relation.head());
+    let Some(stored) = numbering.stored(batch) else {
+        return Err(Error::invalid(format!(
+            "{label} was restored from a backup that has no batch {batch}. SUBSCRIBE from its start."
+        )));
+    };
+    if (head.first..=head.last).contains(&stored) {
+        return Ok(stored);
     }
-    let (label, first, last) = (object.label(), head.first, head.last);
+    let [first, last] = [head.first, head.last].map(|stored| numbering.shown(stored));
     Err(Error::invalid(format!(
         "{label} did not issue batch {batch}: its numbers run from {first} to {last}. \
          If it was made again, SUBSCRIBE from its start."
@@ -68,14 +75,16 @@ fn check_issued(object: &Object, relation: &Relation, batch: u64) -> Result<()> 
 pub(crate) fn subscribe(shared: &Shared, name: &str, after: Option<u64>) -> Result<Response> {
     let catalog = shared.catalog();
     let (object, relation) = subscribed(&catalog, name)?;
-    if let Some(after) = after {
-        check_issued(object, relation, after)?;
-        if after < relation.head().trimmed {
-            return Err(Error::invalid(format!(
-                "{} no longer keeps the batches after {after}. SUBSCRIBE without AFTER.",
-                object.label()
-            )));
-        }
+    let numbering = Numbering::of(&shared.runtime.store, name)?;
+    let after = after
+        .map(|after| issued(object, relation, &numbering, after))
+        .transpose()?;
+    if let Some(after) = after.filter(|&after| after < relation.head().trimmed) {
+        return Err(Error::invalid(format!(
+            "{} no longer keeps the batches after {}. SUBSCRIBE without AFTER.",
+            object.label(),
+            numbering.shown(after)
+        )));
     }
     let news = Arc::new(Notify::new());
     let waker: Waker = Arc::new({
@@ -86,6 +95,7 @@ pub(crate) fn subscribe(shared: &Shared, name: &str, after: Option<u64>) -> Resu
     let subscriber = Subscriber {
         cursor: Cursor::new(relation.clone(), after),
         relation: relation.clone(),
+        numbering,
         news,
         status: shared.runs.watch(name),
         told: Phase::Running.name(),
@@ -106,6 +116,7 @@ pub(crate) fn subscribe(shared: &Shared, name: &str, after: Option<u64>) -> Resu
 struct Subscriber {
     relation: Arc<Relation>,
     cursor: Cursor,
+    numbering: Numbering,
     news: Arc<Notify>,
     /// Of the query that writes the relation, if one does.
     status: Option<watch::Receiver<Status>>,
@@ -161,32 +172,30 @@ impl Subscriber {
     fn read(&mut self) -> Result<Vec<Event>> {
         let mut events = Vec::new();
         for portion in self.cursor.read(READ_BYTES, u64::MAX)? {
+            let batch = self.numbering.shown(portion.batch);
             for part in &portion.parts {
                 let rows = part.decode(&self.relation)?;
-                let numbers = Arc::new(Int64Array::from_value(portion.batch as i64, rows.len()));
+                let numbers = Arc::new(Int64Array::from_value(batch as i64, rows.len()));
                 let numbered = with_column(&rows.batch, BATCH, DataType::Int64, numbers)?;
                 let diffs = rows.diffs.as_ref().map(|diffs| &diffs.values()[..]);
                 events.push(Event::Rows(with_diffs(&numbered, diffs)?));
             }
-            events.extend(
-                portion
-                    .ends_batch
-                    .then_some(Event::EndOfBatch(portion.batch)),
-            );
+            events.extend(portion.ends_batch.then_some(Event::EndOfBatch(batch)));
         }
         Ok(events)
     }
 }
 
-pub(crate) fn acknowledge(catalog: &Catalog, name: &str, batch: u64) -> Result<Response> {
-    let (object, relation) = subscribed(catalog, name)?;
+pub(crate) fn acknowledge(shared: &Shared, name: &str, batch: u64) -> Result<Response> {
+    let catalog = shared.catalog();
+    let (object, relation) = subscribed(&catalog, name)?;
     if *relation.shape() != Shape::Outbox {
         return Err(Error::invalid(format!(
             "{} waits for no ACK. To resume, use SUBSCRIBE {name} AFTER {batch}.",
             object.label()
         )));
     }
-    check_issued(object, relation, batch)?;
-    relation.trim(batch)?;
+    let numbering = Numbering::of(&shared.runtime.store, name)?;
+    relation.trim(issued(object, relation, &numbering, batch)?)?;
     Ok(Response::done("ACK", Vec::new()))
 }

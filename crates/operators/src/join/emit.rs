@@ -9,7 +9,7 @@ use super::{Join, Solo};
 use crate::sorted::types_of;
 use crate::{BATCH_ROWS, OperatorError, Output, Result, Rows, make_batch};
 
-/// The most memory that one worker's share of a join may put out in one step.
+/// The most that one worker's share of a join may put out in one step, which bounds the step's time.
 const MAX_STEP_BYTES: usize = 2 << 30;
 
 /// A result row, by its indices into the columns of one input and of the other.
@@ -77,7 +77,7 @@ impl Emitter {
                     MAX_STEP_BYTES >> 30
                 )));
             }
-            output.emit(rows);
+            output.pass_on(rows)?;
         }
         Ok(())
     }

@@ -60,7 +60,7 @@ impl Operator for Unnest {
             if chunk.is_empty() {
                 return Ok(());
             }
-            output.emit(self.expand(&rows, &lists, &chunk)?);
+            output.pass_on(self.expand(&rows, &lists, &chunk)?)?;
         }
     }
 }

@@ -43,7 +43,7 @@ impl Operator for AssignWindows {
         }
         let size = self.windows.rows_per_batch();
         for (rows, times) in rows.chunks(size).zip(times.values().chunks(size)) {
-            output.emit(self.assign(rows, times, columns[0].data_type())?);
+            output.pass_on(self.assign(rows, times, columns[0].data_type())?)?;
         }
         Ok(())
     }

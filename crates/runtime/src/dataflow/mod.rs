@@ -1,6 +1,7 @@
 //! The workers of one attempt, which run a step at a time.
 
 mod exchange;
+mod fan_out;
 mod origins;
 mod step;
 mod topology;

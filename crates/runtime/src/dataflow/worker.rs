@@ -3,15 +3,18 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arrow::array::{AsArray, UInt32Array};
 use rillway_connectors::{Encoded, Encoder};
 use rillway_keyed::{Backing, Pacing, key_groups, owner};
-use rillway_operators::{Cause, Operator, Output, Placement, Routing, Rows, SetAside, Tick};
+use rillway_operators::{
+    Cause, Operator, OperatorError, Output, Placement, Routing, Rows, SetAside, Tick,
+};
 use rillway_plan::{EmitMode, Node, NodeId};
 
 use super::exchange::{Exchange, Packet};
+use super::fan_out::FanOut;
 use super::origins;
 use super::step::{Order, Rejection, Report, ScanChunk, Step};
 use super::topology::{Edge, Topology};
@@ -27,7 +30,11 @@ pub(crate) struct Blueprints {
     pub restored: Option<Tick>,
     /// How much stored state a cache may load in one step, to close it.
     pub closing_bytes: usize,
+    /// For each worker.
+    pub fan_out_bytes: usize,
     pub encoder: Arc<dyn Encoder>,
+    /// What a row that the encoder refuses is set aside for.
+    pub refusal: Cause,
 }
 
 pub(super) struct Worker {
@@ -38,7 +45,9 @@ pub(super) struct Worker {
     operators: Vec<Option<Box<dyn Operator>>>,
     pacing: Arc<Pacing>,
     topology: Arc<Topology>,
+    fan_out_bytes: usize,
     encoder: Arc<dyn Encoder>,
+    refusal: Cause,
 }
 
 impl Worker {
@@ -69,12 +78,15 @@ impl Worker {
             operators,
             pacing,
             topology,
+            fan_out_bytes: shared.fan_out_bytes,
             encoder: shared.encoder.clone(),
+            refusal: shared.refusal,
         })
     }
 
     /// Gives `None` if a sibling failed.
     pub fn run(&mut self, step: &Step, cancelled: &AtomicBool) -> Result<Option<Report>> {
+        rillway_failpoint::reach("worker.step")?;
         let topology = self.topology.clone();
         let mut pass = Pass {
             order: Order {
@@ -85,6 +97,7 @@ impl Worker {
                 nodes: vec![NodeWork::default(); self.operators.len()],
                 ..Report::default()
             },
+            fan_out: FanOut::new(self.fan_out_bytes),
             worker: self,
             topology: &topology,
             step,
@@ -141,6 +154,7 @@ struct Pass<'a> {
     tick: Tick,
     order: Order,
     report: Report,
+    fan_out: FanOut,
     /// By clock, in the chunk being read. Clocks that share a scan see the same rows.
     future_rows: Vec<u64>,
 }
@@ -222,13 +236,32 @@ impl Pass<'_> {
         node: NodeId,
         call: impl FnOnce(&mut dyn Operator, &Tick, &mut Output) -> rillway_operators::Result<()>,
     ) -> Result<()> {
-        let Some(operator) = &mut self.worker.operators[node] else {
+        let Some(mut operator) = self.worker.operators[node].take() else {
             return Ok(());
         };
-        let mut output = Output::default();
-        let started = Instant::now();
-        call(operator.as_mut(), &self.tick, &mut output)?;
-        self.report.nodes[node].add_call(started.elapsed(), &output);
+        let (tick, started) = (self.tick, Instant::now());
+        let (mut spent_downstream, mut failure) = (Duration::ZERO, None);
+        let mut downstream = |rows| {
+            let started = Instant::now();
+            self.fan_out.depth += 1;
+            let forwarded = self.forward(node, rows);
+            self.fan_out.depth -= 1;
+            spent_downstream += started.elapsed();
+            forwarded.map_err(|cause| OperatorError::Limit(failure.insert(cause).to_string()))
+        };
+        let mut output = Output {
+            downstream: Some(&mut downstream),
+            ..Output::default()
+        };
+        let outcome = call(operator.as_mut(), &tick, &mut output);
+        let output = Output {
+            rows: output.rows,
+            set_aside: output.set_aside,
+            downstream: None,
+        };
+        failure.map_or(Ok(outcome), Err)??;
+        self.worker.operators[node] = Some(operator);
+        self.report.nodes[node].add_call(started.elapsed() - spent_downstream, &output);
         output
             .set_aside
             .into_iter()
@@ -260,6 +293,7 @@ impl Pass<'_> {
         let Routing::Keys(keys) = &edge.routing else {
             return self.push(node, input, rows);
         };
+        self.fan_out.hold(|| crate::batch_bytes(&rows.batch))?;
         for (worker, rows) in split(rows, keys, self.worker.timely.peers())? {
             let packet = Packet {
                 worker,
@@ -276,11 +310,12 @@ impl Pass<'_> {
     fn encode(&mut self, rows: Rows) -> Result<()> {
         let diffs = rows.diffs.as_ref().map(|diffs| &diffs.values()[..]);
         let Encoded { payload, refused } = self.worker.encoder.encode(&rows.batch, diffs)?;
+        self.fan_out.hold(|| payload.bytes)?;
         self.report.rows_out += (rows.len() - refused.len()) as u64;
         for (row, reason) in refused {
             let rows = rows.slice(row as usize, 1);
             self.set_aside(SetAside {
-                cause: Cause::Failed,
+                cause: self.worker.refusal,
                 reason,
                 rows,
             })?;

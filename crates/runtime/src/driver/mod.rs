@@ -14,7 +14,7 @@ use inputs::Inputs;
 use outputs::Outputs;
 use parking_lot::Mutex;
 use rillway_keyed::Backing;
-use rillway_operators::Tick;
+use rillway_operators::{Cause, Tick};
 use rillway_plan::Node;
 use schedule::Schedule;
 pub(crate) use triage::Triage;
@@ -23,7 +23,7 @@ use crate::checkpoint::Checkpoint;
 use crate::clock::{Clocks, IDLE_TICK};
 use crate::commit::{Committer, Epoch};
 use crate::dataflow::{Blueprints, Dataflow, Save, Slice, Step, Topology};
-use crate::memory::Share;
+use crate::memory::{Memory, Share};
 use crate::relation::Relation;
 use crate::supervisor::{Command, Control};
 use crate::{Failure, Job, Result, Runtime, now_micros};
@@ -87,8 +87,12 @@ impl<'a> Driver<'a> {
         let status = control.status.clone();
         let committer = Committer::recover(runtime, &job.name, target, status, &mut checkpoint)?;
         let topology = Arc::new(Topology::new(job));
+        let step_memory = match control.small_steps {
+            true => &Memory::least(),
+            false => &runtime.memory,
+        };
         let inputs = Inputs::open(
-            &runtime.memory,
+            step_memory,
             job,
             &topology,
             &checkpoint.positions,
@@ -119,7 +123,12 @@ impl<'a> Driver<'a> {
                 emit: true,
             }),
             closing_bytes: CLOSING_BYTES.min(job.cache.unwrap_or(usize::MAX)),
+            fan_out_bytes: runtime.memory.budget.fan_out(job.workers),
             encoder: outputs.encoder.clone(),
+            refusal: match job.sink_dead_letters() {
+                true => Cause::Unplaceable,
+                false => Cause::Failed,
+            },
         };
         let clocks = Clocks::restore(&topology.clocks, &checkpoint.clocks, checkpoint.closing_to);
         Ok(Self {
