@@ -146,6 +146,9 @@ impl Control {
         if self.probation.is_none()
             && std::mem::replace(&mut self.back_off, FIRST_BACK_OFF) != FIRST_BACK_OFF
         {
+            if let Some(query) = &self.name {
+                tracing::info!(query, "a query has recovered");
+            }
             self.status
                 .send_modify(|status| status.phase = Phase::Running);
         }
