@@ -136,7 +136,7 @@ impl Binder<'_> {
         let sink = (target.entry.endpoint.clone(), target.entry.identity(&[]));
         let mut entry = self.entry(plan, sink, *trigger, &settings)?;
         if let Destination::Table { dead_letter, .. } = &mut entry.job.destination {
-            *dead_letter = target.entry.policy.dead_letter;
+            *dead_letter = target.entry.input(&[])?.policy.dead_letter;
         }
         Ok(Bound::Query(Arc::new(entry)))
     }
