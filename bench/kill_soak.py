@@ -1,6 +1,7 @@
-"""Kills a server at random under load. No sink may lose a row, and no exact one may repeat a row."""
+"""Kills a server at random under load. No sink may lose a row, nor an exact one repeat one."""
 
 import argparse
+import math
 import shutil
 import tempfile
 import time
@@ -47,24 +48,31 @@ def soak(options: argparse.Namespace, home: Path, broker: Broker) -> str:
     with FaultyServer(home, memory=options.memory) as server:
         create(server, load, sinks)
         killer = Killer(server, load, sinks, options.seed)
+        started = time.monotonic()
+
+        def done() -> float:
+            minutes = (time.monotonic() - started) / 60
+            return float(max(killer.kills.total() / options.kills, minutes / options.minutes))
+
         for part in range(options.broker_faults + 1):
             if part:
                 upset_broker(broker, server, load, part)
-            while killer.kills.total() < options.kills * (part + 1) / (options.broker_faults + 1):
+            while done() < (part + 1) / (options.broker_faults + 1):
                 killer.round()
         verify(server, load, sinks)
         assert_sound(server)
     moments = ", ".join(f"{count} during {moment}" for moment, count in killer.kills.items())
     return (
         f"{killer.kills.total()} kills ({moments}), {options.broker_faults} broker faults:"
-        f" {load.ticks * READINGS_PER_TICK:,} readings gave {len(load.expected()):,} results in each"
-        f" of {len(sinks)} sinks, none lost, and none repeated in an exactly-once sink"
+        f" {load.ticks * READINGS_PER_TICK:,} readings gave {len(load.expected()):,} results in"
+        f" each of {len(sinks)} sinks, none lost, and none repeated in an exactly-once sink"
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/kills", description=__doc__)
     parser.add_argument("--kills", type=int, default=500)
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop killing after this")
     parser.add_argument("--broker-faults", type=int, default=4, help="kills and silences in turn")
     parser.add_argument("--source", choices=["kafka", "table"], default="kafka")
     parser.add_argument("--memory", default="256MiB", help="the server's --memory")

@@ -35,7 +35,7 @@ def notes(first: int = 0) -> pa.Table:
 
 def assert_notes_are_whole(server: FaultyServer, expected: pa.Table) -> None:
     server.run("FLUSH")
-    assert server.table("SELECT * FROM latest ORDER BY k").to_pydict() == expected.to_pydict()
+    assert server.table("SELECT * FROM latest").sort_by("k").to_pydict() == expected.to_pydict()
     assert server.status("latest")["rows_in"] == len(expected)
 
 
@@ -134,6 +134,8 @@ def test_flipped_byte_in_sled_keeps_the_server_from_starting(faulty: FaultyServe
         damaged[10::slot] = bytes(byte ^ 1 for byte in damaged[10::slot])
         slab.write_bytes(damaged)
 
-    served = rillway("serve", "--data-dir", faulty.data_dir, "--listen", "127.0.0.1:0", cwd=faulty.home)
+    served = rillway(
+        "serve", "--data-dir", faulty.data_dir, "--listen", "127.0.0.1:0", cwd=faulty.home
+    )
     assert served.returncode == 1 and "is damaged" in served.stderr
     assert "panicked" not in served.stderr

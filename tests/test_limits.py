@@ -1,4 +1,4 @@
-"""Input past a limit, under a cap on memory: a refusal that names the limit, and the server lives."""
+"""Input past a limit, under a cap on memory: a refusal that names it, and the server lives."""
 
 import threading
 from collections.abc import Iterator
@@ -99,6 +99,7 @@ def test_deep_and_huge_records_follow_on_error(capped: FaultyServer) -> None:
     assert "200" in reasons and "64 MiB" in reasons
 
 
+PADDING = "repeat('x', 200) AS padding"
 EXPLOSIONS = {
     "join": "SELECT a.n AS a, b.n AS b FROM t a JOIN t b ON a.k = b.k",
     "explode": "SELECT a, b FROM t LATERAL VIEW explode(sequence(n, n + 100)) x AS a"
@@ -111,7 +112,7 @@ EXPLOSIONS = {
 @pytest.mark.parametrize("select", EXPLOSIONS.values(), ids=EXPLOSIONS)
 def test_exploding_query_fails_alone(capped: FaultyServer, select: str) -> None:
     capped.run(
-        f"CREATE QUERY exploding AS {select} EMIT APPEND",
+        f"CREATE QUERY exploding AS SELECT *, {PADDING} FROM ({select}) EMIT APPEND",
         "CREATE MATERIALIZED VIEW calm AS SELECT count(*) FROM t",
     )
     fill(capped, 20_000)
@@ -123,12 +124,14 @@ def test_exploding_query_fails_alone(capped: FaultyServer, select: str) -> None:
 def test_backlog_that_multiplies_is_taken_in_small_steps(capped: FaultyServer) -> None:
     for _ in range(20):
         fill(capped, 2500)
-    copies = "SELECT repeat(s, 200) AS s FROM t LATERAL VIEW explode(sequence(1, 10)) x AS a"
+    copies = f"SELECT {PADDING} FROM t LATERAL VIEW explode(sequence(1, 10)) x AS a"
     capped.run(f"CREATE QUERY copies AS {copies} EMIT APPEND", "FLUSH")
     assert capped.status("copies")["rows_out"] == 500_000
 
 
-@pytest.mark.parametrize("value", ["repeat(s, 1000000)", "sequence(n, n + 1000000)"])
+@pytest.mark.parametrize(
+    "value", ["repeat(s || repeat('x', 10000), 100)", "sequence(n, n + 1000000)"]
+)
 def test_large_values_in_many_rows(capped: FaultyServer, value: str) -> None:
     fill(capped, 8000)
     capped.run(f"CREATE QUERY large AS SELECT {value} AS v FROM t EMIT APPEND")
