@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,10 +33,9 @@ def final_results(changes: Path) -> Digest:
 
 def backfills(
     workloads: list[Workload], events: Events, checked: Events, memory_mib: int
-) -> list[Backfill]:
+) -> Iterator[Backfill]:
     """The timed rows are discarded. A run on `checked` compares them, and warms the JVM."""
     managed = {"taskmanager.memory.managed.size": f"{memory_mib} mb"}
-    results = []
     with (
         TemporaryDirectory(dir=events.folder.parent, prefix="flink-") as scratch,
         closing(FlinkOnEvents(Path(scratch), "rocksdb", managed)) as flink,
@@ -45,5 +45,4 @@ def backfills(
             flink.write_changes(workload.flink_sql, checked.folder, changes)
             right = final_results(changes) == workload.expected(checked)
             fill_page_cache(events.folder)
-            results.append(Backfill(flink.time(workload.flink_sql, events.folder), right))
-    return results
+            yield Backfill(flink.time(workload.flink_sql, events.folder), right)
