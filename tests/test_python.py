@@ -75,9 +75,16 @@ def test_insert_takes_each_kind_of_data(db: rillway.Connection) -> None:
 
 
 def test_insert_larger_than_a_message(db: rillway.Connection) -> None:
-    rows = pa.table({"k": pa.repeat("x" * 100_000, 400), "n": range(400)})
+    rows = pl.DataFrame({"k": [f"{n:100000}" for n in range(400)], "n": range(400)})
     assert db.insert("t", rows) == 400
     assert db.sql("SELECT * FROM t ORDER BY n")["n"].to_pylist() == list(range(400))
+
+
+def test_insert_of_nested_and_categorical_polars_columns(db: rillway.Connection) -> None:
+    db.sql("CREATE TABLE u (kind STRING, items ARRAY<STRUCT<name: STRING, data: BINARY>>)")
+    rows = [{"kind": "a", "items": [{"name": "b", "data": b"c"}]}]
+    db.insert("u", pl.DataFrame(rows, schema_overrides={"kind": pl.Categorical}))
+    assert db.sql("SELECT * FROM u").to_pylist() == rows
 
 
 def test_insert_that_does_not_fit_changes_nothing(db: rillway.Connection) -> None:

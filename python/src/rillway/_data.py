@@ -1,6 +1,6 @@
 """Python's values as Arrow."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow as pa
 ATOMIC_BYTES = 32 << 20
 # Larger ones are cut so that sending overlaps committing.
 PIECE_BYTES = 4 << 20
+LARGEST_PIECE_BYTES = 128 << 20
 
 
 class ArrowStream(Protocol):
@@ -22,10 +23,15 @@ Data = ArrowStream | Sequence[Mapping[str, object]] | Mapping[str, Sequence[obje
 
 def messages(data: Data) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     """The schema of `data`, and its rows in batches of a size to send."""
+    tables: Iterable[pa.Table]
     if isinstance(data, pa.RecordBatchReader):
-        return data.schema, (piece for batch in data for piece in _pieces(pa.table(batch)))
-    table = _table(data)
-    return table.schema, _pieces(table)
+        given, tables = data.schema, map(pa.table, data)
+    else:
+        whole = _table(data)
+        given, tables = whole.schema, [whole]
+    schema = pa.schema(map(_plain_field, given))
+    plain = (table if given == schema else table.cast(schema) for table in tables)
+    return schema, (piece for table in plain for piece in _pieces(table))
 
 
 def _table(data: Data) -> pa.Table:
@@ -54,8 +60,28 @@ def _pieces(table: pa.Table) -> Iterator[pa.RecordBatch]:
     length = max(1, table.num_rows * PIECE_BYTES // table.nbytes)
     for start in range(0, table.num_rows, length):
         piece = table.slice(start, length)
-        # Rows of uneven size can leave a piece too large, and one row cannot be cut.
-        yield from _pieces(piece) if length > 1 else piece.to_batches()
+        # Rows of uneven size can leave a piece too large for one message.
+        is_too_large = piece.nbytes > LARGEST_PIECE_BYTES and length > 1
+        yield from _pieces(piece) if is_too_large else piece.combine_chunks().to_batches()
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Each slice of a view column, which Polars gives, would be sent with all of its text."""
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    if pa.types.is_large_list(kind):
+        return pa.large_list(_plain_field(kind.value_field))
+    if pa.types.is_struct(kind):
+        return pa.struct(map(_plain_field, kind))
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    return kind
+
+
+def _plain_field(field: pa.Field) -> pa.Field:
+    return field.with_type(_without_views(field.type))
 
 
 def parameter_row(values: Sequence[object]) -> pa.RecordBatch:
