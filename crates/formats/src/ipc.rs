@@ -7,11 +7,16 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 
 pub fn encode(batch: &RecordBatch) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    append(batch, &mut bytes).map(|()| bytes)
+}
+
+pub fn append(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
     // The default alignment of 64 would more than double a batch of a few rows.
     let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
-    let mut writer = StreamWriter::try_new_with_options(Vec::new(), batch.schema_ref(), options)?;
+    let mut writer = StreamWriter::try_new_with_options(out, batch.schema_ref(), options)?;
     writer.write(batch)?;
-    writer.into_inner()
+    writer.finish()
 }
 
 pub fn decode(bytes: &[u8]) -> Result<RecordBatch> {

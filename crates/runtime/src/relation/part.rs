@@ -17,11 +17,20 @@ const PART_ROWS: usize = 16_384;
 
 /// Arrow IPC behind one byte that says whether the last column is the diffs.
 pub(crate) fn encode(rows: &Rows) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    append(rows, &mut bytes).map(|_| bytes)
+}
+
+/// Gives the number of bytes that it added.
+fn append(rows: &Rows, out: &mut Vec<u8>) -> Result<usize> {
     let batch = match &rows.diffs {
         Some(diffs) => with_column(&rows.batch, "diff", DataType::Int8, Arc::new(diffs.clone()))?,
         None => rows.batch.clone(),
     };
-    Ok([&[u8::from(rows.diffs.is_some())][..], &ipc::encode(&batch)?].concat())
+    let start = out.len();
+    out.push(u8::from(rows.diffs.is_some()));
+    ipc::append(&batch, out)?;
+    Ok(out.len() - start)
 }
 
 pub(crate) fn decode(bytes: &[u8]) -> Result<Rows> {
@@ -95,7 +104,13 @@ pub(super) struct Entry {
 
 impl Entry {
     pub fn encode(rows: &[Rows], watermark: i64, replaces: bool) -> Result<Vec<u8>> {
-        let mut parts = Vec::new();
+        // One buffer, with room to spare for headers: fresh memory costs more than the copying.
+        let size: usize = rows
+            .iter()
+            .map(|rows| crate::batch_bytes(&rows.batch) + rows.len())
+            .sum();
+        let mut bytes = Vec::with_capacity(size + size / 16);
+        let mut part_lengths = Vec::new();
         let mut gathered = Vec::new();
         let mut length = 0;
         for rows in rows {
@@ -104,24 +119,24 @@ impl Entry {
                 length += piece.len();
                 gathered.push(piece);
                 if length >= PART_ROWS / 2 {
-                    parts.push(encode(&concat(&std::mem::take(&mut gathered))?)?);
+                    part_lengths.push(append(
+                        &concat(&std::mem::take(&mut gathered))?,
+                        &mut bytes,
+                    )?);
                     length = 0;
                 }
             }
         }
         if !gathered.is_empty() {
-            parts.push(encode(&concat(&gathered)?)?);
+            part_lengths.push(append(&concat(&gathered)?, &mut bytes)?);
         }
-        let part_lengths = parts.iter().map(Vec::len).collect();
-        parts.insert(
-            0,
-            postcard::to_stdvec(&Header {
-                watermark,
-                replaces,
-                part_lengths,
-            })?,
-        );
-        Ok(parts.concat())
+        let header = Header {
+            watermark,
+            replaces,
+            part_lengths,
+        };
+        bytes.splice(..0, postcard::to_stdvec(&header)?);
+        Ok(bytes)
     }
 
     pub fn decode(payload: &Bytes) -> Result<Self> {
