@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from harness.fixed_port import FixedPortServer
@@ -117,6 +118,38 @@ def test_silence_is_explained(repl: Repl, server: Server) -> None:
         repl.interrupt()
 
 
+def test_windows_that_stay_open_after_the_first_rows_are_explained(repl: Repl) -> None:
+    repl.run(
+        "CREATE TABLE t (ts TIMESTAMP, WATERMARK FOR ts AS ts - INTERVAL '1' SECOND);"
+        "INSERT INTO t VALUES ('2026-01-01 10:00:00'), ('2026-01-01 10:05:00');"
+    )
+    repl.start("SELECT window.end FROM t GROUP BY window(ts, '1 minute') EMIT APPEND;")
+    repl.until("2026-01-01 10:01:00")
+    repl.until("notice: No more rows yet.")
+    repl.until("10:04:59")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SELECT max({slow}) FROM t;",
+        "CREATE MATERIALIZED VIEW v AS SELECT max({slow}) AS m FROM t; FLUSH v;",
+        "SELECT max({slow}) FROM t EMIT COMPLETE;",
+    ],
+    ids=["bounded", "flush", "stream"],
+)
+def test_backfill_shows_its_rate_and_time_left(repl: Repl, server: Server, statement: str) -> None:
+    """The table is so wide that a step takes few rows, and so long that the test ends first."""
+    server.run("CREATE TABLE t (n BIGINT, s STRING)")
+    rows = pa.table({"n": range(5000), "s": pa.repeat("x" * 2000, 5000)})
+    for _ in range(20):
+        server.put("t", rows)
+    repl.start(statement.format(slow="crc32(sha2(repeat(s, 2), 256))"))
+    repl.terminal.expect(r"\[#*-+\] +\d+%  [\d,]+ rows, [\d,]+/s, \d+ \w+ left")
+    repl.interrupt()
+    assert "left" not in repl.text()
+
+
 def test_backslash_commands(repl: Repl, server: Server) -> None:
     script, result = server.home / "make.sql", server.home / "rows.txt"
     script.write_text(
@@ -164,3 +197,12 @@ def test_session_outlives_the_server(tmp_path: Path) -> None:
         assert "lost the connection" in repl.run("SELECT 1;")
         server.start()
         assert "1970-01-01 09:00:00" in repl.run("SELECT timestamp_seconds(0);")
+
+
+def test_copy_of_a_bad_line_names_it_and_changes_nothing(server: Server) -> None:
+    server.run("CREATE TABLE t (s STRING, n INT)")
+    (server.home / "rows.csv").write_text('s,n\n"two\nlines",1\n\n5" nail,2\nlast,three\n')
+    args = ("sql", "--connect", server.address, "-c", "\\copy t FROM rows.csv")
+    result = rillway(*args, cwd=server.home)
+    assert result.returncode == 1 and "rows.csv: line 6:" in result.stderr
+    assert server.rows("SELECT * FROM t") == []

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use rillway_connectors::Chunk;
 use rillway_plan::{Node, StreamPlan};
 use rillway_runtime::Status;
 use serde::{Deserialize, Serialize};
@@ -99,5 +100,36 @@ impl Engine {
     /// Of all durable queries together.
     pub fn progress(&self) -> Option<Progress> {
         of_queries(&self.0, None)
+    }
+}
+
+/// A bounded read of one table, which polls chunks well ahead of decoding them.
+#[derive(Default)]
+pub(crate) struct ScanProgress {
+    polled_bytes: usize,
+    decoded_bytes: usize,
+    decoded_rows: usize,
+    /// The records that are not yet polled.
+    lag: Option<u64>,
+}
+
+impl ScanProgress {
+    pub fn polled(&mut self, chunks: &[Arc<dyn Chunk>], lag: Option<u64>) {
+        self.polled_bytes += chunks.iter().map(|chunk| chunk.bytes()).sum::<usize>();
+        self.lag = lag;
+    }
+
+    pub fn decoded(&mut self, chunk: &dyn Chunk, rows: usize) {
+        self.decoded_bytes += chunk.bytes();
+        self.decoded_rows += rows;
+    }
+
+    pub fn progress(&self) -> Progress {
+        let waiting = self.polled_bytes.saturating_sub(self.decoded_bytes) as f64;
+        let waiting = waiting * self.decoded_rows as f64 / self.decoded_bytes.max(1) as f64;
+        Progress {
+            rows: self.decoded_rows as u64,
+            rows_left: self.lag.map(|lag| lag + waiting as u64),
+        }
     }
 }

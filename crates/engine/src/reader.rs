@@ -24,6 +24,7 @@ use rillway_runtime::{Endpoint, Input};
 use tokio::sync::mpsc;
 
 use crate::lookup::Keys;
+use crate::progress::{Meters, ScanProgress};
 use crate::{Error, Result, blocking};
 use current_rows::ChangeLayout;
 
@@ -55,6 +56,7 @@ pub(crate) struct TableReader {
     /// How much to read ahead.
     pub buffer_bytes: usize,
     pub left_out: LeftOut,
+    pub meters: Meters,
 }
 
 impl TableReader {
@@ -161,15 +163,25 @@ impl PartitionStream for Scan {
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let (scan, in_flight) = (Arc::new(self.clone()), 2 * self.reader.workers);
         let (sender, mut chunks) = mpsc::channel(in_flight);
+        let progress = Arc::new(Mutex::new(ScanProgress::default()));
+        let meter = self.reader.meters.add({
+            let progress = progress.clone();
+            move || Some(progress.lock().progress())
+        });
         let polling = blocking({
-            let scan = scan.clone();
-            move || scan.poll_to_end(&sender)
+            let (scan, progress) = (scan.clone(), progress.clone());
+            move || scan.poll_to_end(&sender, &progress)
         });
         let decoding = stream::poll_fn(move |context| chunks.poll_recv(context))
             .enumerate()
             .map(move |(number, chunk)| {
-                let scan = scan.clone();
-                blocking(move || scan.decode(&*chunk, number))
+                let _lives_as_long_as_the_stream = &meter;
+                let (scan, progress) = (scan.clone(), progress.clone());
+                blocking(move || {
+                    let rows = scan.decode(&*chunk, number)?;
+                    progress.lock().decoded(&*chunk, rows.num_rows());
+                    Ok(rows)
+                })
             });
         let ending = stream::once(polling).filter_map(async |polled| polled.err().map(Err));
         let batches = decoding
@@ -181,7 +193,11 @@ impl PartitionStream for Scan {
 }
 
 impl Scan {
-    fn poll_to_end(&self, chunks: &mpsc::Sender<Arc<dyn Chunk>>) -> Result<()> {
+    fn poll_to_end(
+        &self,
+        chunks: &mpsc::Sender<Arc<dyn Chunk>>,
+        progress: &Mutex<ScanProgress>,
+    ) -> Result<()> {
         let Input {
             endpoint, policy, ..
         } = &self.reader.input;
@@ -200,6 +216,7 @@ impl Scan {
                 stop_at_mark: true,
                 paused: &[],
             })?;
+            progress.lock().polled(&polled, source.lag());
             let is_waiting = polled.is_empty();
             for chunk in polled {
                 chunks.blocking_send(chunk).ok();

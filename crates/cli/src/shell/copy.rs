@@ -9,7 +9,7 @@ use arrow::datatypes::{Field, Fields};
 use futures::TryStreamExt;
 use rillway_engine::Event;
 use rillway_formats::json::{DecodeOptions, EncodeOptions};
-use rillway_formats::{BYTE_ORDER_MARK, Format, RecordDecoder, RecordEncoder, csv, lines};
+use rillway_formats::{BYTE_ORDER_MARK, Format, Framing, RecordDecoder, RecordEncoder, csv};
 use rillway_sql::{lex, quote_name};
 
 use super::Shell;
@@ -146,19 +146,23 @@ fn decode(text: &[u8], format: &Format, table: &Reply) -> Result<Vec<RecordBatch
 
 /// Each record with the number of its first line. In CSV a quoted value may span lines.
 fn records<'a>(text: &'a [u8], format: &Format) -> Vec<(usize, &'a [u8])> {
-    let mut records = Vec::new();
-    let mut open = None;
-    for (index, (offset, line)) in lines(text).enumerate() {
-        let quotes = line.iter().filter(|byte| **byte == b'"').count();
-        let toggles = matches!(format, Format::Csv(_)) && quotes % 2 == 1;
-        let (number, start) = open.unwrap_or((index + 1, offset));
-        open = (open.is_some() != toggles).then_some((number, start));
-        if open.is_none() && !line.is_empty() {
-            records.push((number, &text[start..offset + line.len()]));
-        }
-    }
-    records.extend(open.map(|(number, start)| (number, &text[start..])));
-    records
+    let framing = match format {
+        Format::Csv(dialect) => Framing::Csv(dialect.clone()),
+        _ => Framing::Lines,
+    };
+    let (mut line, mut counted) = (1, 0);
+    let records = framing
+        .records(text)
+        .filter(|(_, record)| !record.is_empty());
+    let numbered = records.map(|(offset, record)| {
+        line += text[counted..offset]
+            .iter()
+            .filter(|byte| **byte == b'\n')
+            .count();
+        counted = offset;
+        (line, &text[offset..offset + record.len()])
+    });
+    numbered.collect()
 }
 
 /// A column that the file never fills is left to the table, which may compute it.

@@ -119,6 +119,7 @@ impl rillway_plan::Catalog for Scope<'_> {
             workers: self.shared.workers,
             buffer_bytes: self.shared.runtime.memory.budget.step(1) / 2,
             left_out: self.left_out.clone(),
+            meters: self.meters.clone(),
         }))
     }
 }

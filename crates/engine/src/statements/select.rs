@@ -112,6 +112,7 @@ pub(crate) fn stream(scope: &Scope, query: &ast::Query, emit: Emit) -> Result<Re
         retrying: false,
         diagnosis,
         explain_at: Some(Instant::now() + SILENCE),
+        has_given_rows: false,
         _running: running,
     };
     let events = stream::try_unfold(watched, async |mut watched| {
@@ -125,8 +126,9 @@ struct Watched {
     status: watch::Receiver<Status>,
     retrying: bool,
     diagnosis: Diagnosis,
-    /// When to say why no row has come, until one has.
+    /// When to say why no row has come. It is said once.
     explain_at: Option<Instant>,
+    has_given_rows: bool,
     _running: Running,
     _meter: Meter,
 }
@@ -141,14 +143,23 @@ impl Watched {
             tokio::select! {
                 biased;
                 event = self.events.recv() => {
-                    self.explain_at.take_if(|_| matches!(event, Some(Event::Rows(_))));
+                    if let Some(Event::Rows(_)) = event {
+                        self.has_given_rows = true;
+                        self.explain_at = self.explain_at.map(|_| Instant::now() + SILENCE);
+                    }
                     return event.map_or_else(|| self.ending(), |event| Ok(Some(event)));
                 }
                 Some(()) = OptionFuture::from(self.explain_at.map(sleep_until)) => {
                     self.explain_at = None;
                     let status = self.status.borrow();
+                    let what = match self.has_given_rows {
+                        false => "No rows yet.",
+                        true if status.holder.is_some() => "No more rows yet.",
+                        // With no watermark, no row is being held back.
+                        true => continue,
+                    };
                     let why = self.diagnosis.obstacles(&status).join(" ");
-                    return Ok(Some(Event::Notice(format!("No rows yet. {why}"))));
+                    return Ok(Some(Event::Notice(format!("{what} {why}"))));
                 }
                 Some(phase) = turned => {
                     self.retrying = !was_retrying;
