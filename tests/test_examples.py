@@ -1,6 +1,7 @@
 """Every file in sql-examples/ runs and gives the rows that its comments promise."""
 
 import signal
+import socket
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from harness.kafka import Broker, Topic
 from harness.mariadb import MariaDb
 from harness.postgres import Postgres
 from harness.process import ROOT, Background, json_output, rillway
+from harness.waiting import PATIENCE_SECONDS
 
 EXAMPLES = ROOT / "sql-examples"
 
@@ -60,6 +62,24 @@ def test_user_sessions(tmp_path: Path) -> None:
         "ben 09:01:00 09:06:00 1 1",
         "ben 09:10:00 09:17:00 2 1",
     ]
+
+
+def test_csv_folder() -> None:
+    assert run_example("csv_folder.sql", ROOT) == ["20 2", "30 1", "40 1", "None 1"]
+    assert (EXAMPLES / "people").is_dir()
+
+
+def test_socket_word_count(tmp_path: Path) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(PATIENCE_SECONDS)
+        text = (EXAMPLES / "socket_word_count.sql").read_text()
+        (tmp_path / "count.sql").write_text(text.replace("9999", str(listener.getsockname()[1])))
+        with Background("run", "count.sql", cwd=tmp_path) as running, listener.accept()[0] as nc:
+            nc.sendall(b"apache spark\n")
+            running.wait_for_output(r"spark\W+1")
+            nc.sendall(b"apache hadoop\n")
+            for count in (r"apache\W+2", r"hadoop\W+1", r"(?s)spark\W+1.*spark\W+1"):
+                running.wait_for_output(count)
 
 
 def test_readings(tmp_path: Path, kafka: Broker) -> None:

@@ -198,7 +198,7 @@ def test_rows_that_wait_outlast_the_removal_of_the_folder(server: Server) -> Non
     server.run("INSERT INTO source VALUES (1)", "FLUSH", "INSERT INTO source VALUES (2)")
     server.wait_for_status("copy", rows_out=2)
     shutil.rmtree(server.home / "out")
-    assert "progress" in str(server.error("FLUSH"))
+    assert "lost its record" in str(server.error("FLUSH"))
     server.run("ALTER QUERY copy RESUME FORCE", "FLUSH")
     assert duckdb_rows(server.home / "out", "json") == [(2,)]
 

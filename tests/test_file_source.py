@@ -39,6 +39,7 @@ SAVED_AS: dict[str, str | bytes] = {
     "utf-16": CLEAN.encode("utf-16"),
     "title": "Orders,,\nExported today\n\n" + CLEAN,
     "typed": CLEAN.replace("order_id,item", "Order ID, ITEM").replace("2026-01-31", "31.01.2026"),
+    "spaced": CLEAN.replace(",", ", ").replace(",  ", ", "),
     "spark": CLEAN.replace('""green""', '\\"green\\"'),
     "gzip": gzip.compress(CLEAN[:30].encode()) + gzip.compress(CLEAN[30:].encode()),
     "zstd": zstd(CLEAN.rstrip().encode("utf-16")),
@@ -208,7 +209,10 @@ def test_files_are_deleted_only_after_their_commit(server: Server) -> None:
     assert server.rows("SELECT n FROM t EMIT APPEND TRIGGER AVAILABLE NOW") == [(1,)]
     assert visible(folder) == [folder / "a"]
 
+    twice = "SELECT n FROM t UNION ALL SELECT n FROM t WITH (latestFirst = true)"
+    assert "would miss rows" in server.refusal(f"CREATE MATERIALIZED VIEW v AS {twice}")
     server.run("CREATE MATERIALIZED VIEW v AS SELECT n FROM t")
+    assert "would miss rows" in server.refusal("CREATE QUERY q AS SELECT n FROM t EMIT APPEND")
     wait_until_equal(lambda: visible(folder), [])
     write(folder / "a", '{"n": 1}\n{"n": "bad"}\n')
     server.wait_for_status("v", status="failed")

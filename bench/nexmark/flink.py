@@ -13,7 +13,7 @@ from pyflink.java_gateway import get_gateway
 from pyflink.table import EnvironmentSettings, TableDescriptor, TableEnvironment
 
 from nexmark import usage
-from nexmark.dataset import LANES, SIDE_COLUMNS, SIDE_TABLE, TABLES, WATERMARK_SECONDS
+from nexmark.dataset import LANES, SIDE_COLUMNS, SIDE_TABLE, TABLES, WATERMARK_SECONDS, annotation
 from nexmark.engine import QueryFailed, Sample
 
 HEAP = "6g"
@@ -59,6 +59,14 @@ def configuration(settings: dict[str, str]) -> Configuration:
     for key, value in settings.items():
         config.set_string(key, value)
     return config
+
+
+def timed_sink(sql: str, folder: str) -> TableDescriptor:
+    """Rows are discarded, unless the query writes files."""
+    if not (partitions := annotation(sql, "partitions")):
+        return TableDescriptor.for_connector("blackhole").build()
+    files = TableDescriptor.for_connector("filesystem").option("path", folder).format("csv")
+    return files.partitioned_by(*partitions.split(", ")).build()
 
 
 class Flink:
@@ -139,9 +147,10 @@ class Flink:
             self.jvm.System.gc()
             usage.reset_peak_rss(self.pid)
             cpu, start = usage.cpu_seconds(self.pid), perf_counter()
-            if self._execute(sql, data, TableDescriptor.for_connector("blackhole").build()):
-                seconds, cpu = perf_counter() - start, usage.cpu_seconds(self.pid) - cpu
-                return Sample(seconds, cpu, usage.peak_rss_mb(self.pid))
+            with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+                if self._execute(sql, data, timed_sink(sql, folder)):
+                    seconds, cpu = perf_counter() - start, usage.cpu_seconds(self.pid) - cpu
+                    return Sample(seconds, cpu, usage.peak_rss_mb(self.pid))
         raise QueryFailed(ONE_READER)
 
     def close(self) -> None:

@@ -7,6 +7,8 @@ import tempfile
 from pathlib import Path
 from time import perf_counter
 
+import duckdb
+
 from nexmark.dataset import LANES, SIDE_COLUMNS, SIDE_TABLE, TABLES, WATERMARK_SECONDS, annotation
 from nexmark.engine import QueryFailed, Sample
 
@@ -27,6 +29,21 @@ def mode(sql: str) -> str:
 
 def streamed(sql: str) -> str:
     return f"{sql}\nEMIT {mode(sql)} TRIGGER AVAILABLE NOW;\n"
+
+
+def create_query(sql: str, folder: Path) -> str:
+    """Its rows are discarded, unless it writes files."""
+    sink = "WITH (connector = 'blackhole')"
+    if partitions := annotation(sql, "partitions"):
+        typed = ", ".join(f"{name} STRING" for name in partitions.split(","))
+        sink = (
+            f"({annotation(sql, 'files')}) PARTITIONED BY ({typed}) "
+            f"WITH (connector = 'files', format = 'csv', header = 'true', path = '{folder}')"
+        )
+    return f"""
+        CREATE TABLE sink {sink};
+        CREATE QUERY timed AS INSERT INTO sink\n{streamed(sql)}
+        AWAIT timed;"""
 
 
 class Rillway:
@@ -56,18 +73,22 @@ class Rillway:
         return Sample(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss // 1024)
 
     def write_changes(self, sql: str, data: Path, output: Path) -> None:
-        self._run(create_tables(data) + streamed(sql), output)
+        if not annotation(sql, "partitions"):
+            self._run(create_tables(data) + streamed(sql), output)
+            return
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            self._run(create_tables(data) + create_query(sql, Path(folder)), output)
+            written = f"read_csv('{folder}/**/*.csv', all_varchar = 1, hive_types_autocast = 0)"
+            duckdb.execute(f"COPY (FROM {written}) TO '{output}' (FORMAT json)")
 
     def time(self, sql: str, data: Path) -> Sample:
         output = self.scratch / "counters.json"
-        used = self._run(
-            f"""{create_tables(data)}
-            CREATE TABLE discarded WITH (connector = 'blackhole');
-            CREATE QUERY timed AS INSERT INTO discarded\n{streamed(sql)}
-            AWAIT timed;
-            SELECT commits, rows_out, rows_late, rows_rejected FROM rillway.queries;""",
-            output,
-        )
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            used = self._run(
+                f"""{create_tables(data)}{create_query(sql, Path(folder))}
+                SELECT commits, rows_out, rows_late, rows_rejected FROM rillway.queries;""",
+                output,
+            )
         counters = json.loads(output.read_text())
         if counters["rows_late"] or counters["rows_rejected"]:
             raise QueryFailed(f"rows were set aside: {counters}")

@@ -66,6 +66,11 @@ FROM (
   FROM auction a JOIN bid b ON a.id = b.auction AND b.date_time BETWEEN a.date_time AND a.expires
 ) WHERE place = 1;
 
+-- query: q10
+SELECT auction, bidder, price, date_time, extra,
+  strftime(date_time, '%Y-%m-%d') AS dt, strftime(date_time, '%H:%M') AS hm
+FROM bid;
+
 -- query: q11
 WITH gaps AS (
   SELECT bidder, date_time,

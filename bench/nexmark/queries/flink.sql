@@ -80,6 +80,12 @@ FROM (
   FROM auction a JOIN bid b ON a.id = b.auction AND b.date_time BETWEEN a.date_time AND a.expires
 ) WHERE place = 1;
 
+-- query: q10
+-- partitions: dt, hm
+SELECT auction, bidder, price, date_time, extra,
+  DATE_FORMAT(date_time, 'yyyy-MM-dd') AS dt, DATE_FORMAT(date_time, 'HH:mm') AS hm
+FROM bid;
+
 -- query: q11
 SELECT window_start, window_end, bidder, COUNT(*) AS bids
 FROM TABLE(SESSION(TABLE bid PARTITION BY bidder, DESCRIPTOR(date_time), INTERVAL '10' SECOND))

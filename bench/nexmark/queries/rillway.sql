@@ -1,5 +1,6 @@
 -- Nexmark on rillway. Every table but side_input has a 4 s watermark on date_time.
--- The mode is APPEND unless a query has a `mode` line.
+-- The mode is APPEND unless a query has a `mode` line. One with `partitions` writes CSV files, whose
+-- columns its `files` line gives.
 
 -- query: q0
 SELECT auction, bidder, price, date_time, extra FROM bid;
@@ -83,6 +84,13 @@ FROM (
     ROW_NUMBER() OVER (PARTITION BY a.id ORDER BY b.price DESC, b.date_time, b.extra) AS place
   FROM auction a JOIN bid b ON a.id = b.auction AND b.date_time BETWEEN a.date_time AND a.expires
 ) WHERE place = 1;
+
+-- query: q10
+-- files: auction BIGINT, bidder BIGINT, price BIGINT, date_time TIMESTAMP, extra STRING
+-- partitions: dt, hm
+SELECT auction, bidder, price, date_time, extra,
+  date_format(date_time, 'yyyy-MM-dd') AS dt, date_format(date_time, 'HH:mm') AS hm
+FROM bid;
 
 -- query: q11
 SELECT session_window.start AS window_start, session_window.end AS window_end,

@@ -63,6 +63,16 @@ pub trait Connector: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Whether a source can read again what came after a position.
+    fn can_replay(&self) -> bool {
+        true
+    }
+
+    /// Whether a durable reader removes what it has committed, so that no other can read it.
+    fn is_consumed(&self) -> bool {
+        false
+    }
+
     /// Where a new query starts, with `latest` and its kin resolved.
     /// Fails if the table cannot be read.
     fn start_position(&self, bounded: bool) -> Result<Position>;

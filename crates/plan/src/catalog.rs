@@ -9,11 +9,20 @@ use rillway_operators::LookupTable;
 pub use rillway_sql::Watermark;
 use rillway_sql::ast;
 
-use crate::{OutputTime, Result};
+use crate::{OutputTime, PlanError, Result};
 
 /// Names arrive in lower case, with their parts joined by dots (`rillway.queries`).
 pub trait Catalog {
     fn relation(&self, name: &str) -> Option<Relation>;
+
+    /// The files at `path`, as a table for this statement.
+    fn files(&self, path: &str, _options: Vec<(String, String)>) -> Result<Arc<Table>> {
+        Err(PlanError::not_found(
+            "table or view",
+            path,
+            Vec::<String>::new(),
+        ))
+    }
 
     /// For suggesting the nearest name.
     fn relation_names(&self) -> Vec<String>;

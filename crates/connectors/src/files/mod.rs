@@ -181,6 +181,10 @@ impl Connector for Files {
         write::target(&self.0)
     }
 
+    fn is_consumed(&self) -> bool {
+        self.0.read.cleaning.is_some()
+    }
+
     fn start_position(&self, _bounded: bool) -> Result<Position> {
         self.0.list_for_statement().map(|_| Position::new())
     }

@@ -281,3 +281,89 @@ fn half_a_line_waits_for_its_other_half() {
         position = source.position();
     }
 }
+
+#[test]
+fn a_position_from_before_stages_opens() {
+    use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+    let folder = tempfile::tempdir().unwrap();
+    append(&folder.path().join("a.json"), "{\"n\":1}\n{\"n\":2}\n");
+    let fingerprint = xxh3_64_with_seed(b"", xxh3_64(b"{\"n\":1}\n"));
+    let entry = [xxh3_64(b"a.json"), 8, 0, fingerprint];
+    let mut position = entry.map(u64::to_le_bytes).concat();
+    let table = table(folder.path(), &[]).unwrap();
+    assert_eq!(read_on(&table, &mut position, 100).unwrap(), ["2"]);
+}
+
+#[test]
+fn packed_text_resumes_wherever_the_cuts_fall() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = "\u{feff}Title\ns;n\n\"a\nb\";1\n\"c;2\nd;3\n;;\n\"e\";x\n\"\n\";4";
+    let packed = zstd::encode_all(text.as_bytes(), 0).unwrap();
+    for content in [text.as_bytes(), &packed] {
+        fs::write(folder.path().join("a"), content).unwrap();
+        let table = table(folder.path(), &[("format", "csv"), ("header", "true")]).unwrap();
+        for bytes in 1..50 {
+            let mut seen = read_on(&table, &mut Position::new(), bytes).unwrap();
+            seen.sort();
+            let starts = seen.iter().map(|said| said.split(':').next().unwrap());
+            assert_eq!(
+                Vec::from_iter(starts),
+                ["1", "3", "4", "a, line 5", "a, line 8"]
+            );
+        }
+    }
+}
+
+#[test]
+fn parquet_resumes_between_its_groups() {
+    use parquet::file::properties::WriterProperties;
+    let folder = tempfile::tempdir().unwrap();
+    let numbers = Arc::new(arrow::array::Int64Array::from_iter_values(1..=5)) as _;
+    let batch = arrow::array::RecordBatch::try_from_iter([("n", numbers)]).unwrap();
+    let properties = WriterProperties::builder().set_max_row_group_row_count(Some(2));
+    let file = fs::File::create(folder.path().join("a")).unwrap();
+    let writer =
+        parquet::arrow::ArrowWriter::try_new(file, batch.schema(), Some(properties.build()));
+    let mut writer = writer.unwrap();
+    writer.write(&batch).unwrap();
+    writer.close().unwrap();
+    let table = table(folder.path(), &[("format", "parquet")]).unwrap();
+    let seen = read_on(&table, &mut Position::new(), 1).unwrap();
+    assert_eq!(seen, ["1", "2", "3", "4", "5"]);
+}
+
+#[test]
+fn a_journal_that_is_cut_anywhere_keeps_its_whole_commits() {
+    let (folder, spool) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let table = table(folder.path(), &[]).unwrap();
+    let open = || {
+        let request = SinkRequest {
+            schema: table.schema(),
+            writer: Some("id".into()),
+            overwrite: false,
+            console: Arc::new(drop),
+            spool: spool.path().into(),
+            on_rejected: Arc::new(|_| Ok(())),
+        };
+        let mut sink = table.sink(request).unwrap();
+        (sink.recover().unwrap().map(|marker| marker.epoch), sink)
+    };
+    let (journal, (_, mut sink)) = (spool.path().join("journal"), open());
+    let ends = [1, 2].map(|epoch| {
+        let numbers = Arc::new(arrow::array::Int64Array::from(vec![epoch as i64]));
+        let batch = arrow::array::RecordBatch::try_new(table.schema(), vec![numbers]).unwrap();
+        let payload = sink.encoder().encode(&batch, None).unwrap().payload;
+        sink.commit(vec![payload], crate::Marker { epoch, token: 7 })
+            .unwrap();
+        fs::metadata(&journal).unwrap().len() as usize
+    });
+    let whole = fs::read(&journal).unwrap();
+    for cut in (0..ends[1]).step_by(13).chain(ends).chain([ends[1] - 1]) {
+        fs::remove_dir_all(folder.path()).unwrap();
+        fs::write(&journal, &whole[..cut]).unwrap();
+        let commits = ends.iter().filter(|&&end| end <= cut).count();
+        assert_eq!(open().0.unwrap_or(0), commits as u64);
+        let seen = read_on(&table, &mut Position::new(), 100).unwrap();
+        assert_eq!(seen, ["1", "2"][..commits]);
+    }
+}

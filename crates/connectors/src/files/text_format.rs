@@ -27,6 +27,8 @@ pub struct TextFormat {
     /// The header's names are passed over, and cells are matched by position.
     pub by_position: bool,
     pub detects_separator: bool,
+    /// A header with a space after each separator shows that such spaces are not data.
+    pub detects_padding: bool,
     pub skips_empty_rows: bool,
     pub infers_types: bool,
 }
@@ -34,6 +36,7 @@ pub struct TextFormat {
 impl TextFormat {
     pub fn take(options: &mut Options, timezone: Tz) -> Result<Self> {
         let detects_separator = options.peek("sep").or(options.peek("delimiter")).is_none();
+        let detects_padding = options.peek("ignoreLeadingWhiteSpace").is_none();
         let encoding = Encoding::take(options, timezone, None)?;
         let mut charset = |name| {
             options.take_with(name, "a name such as 'UTF-8' or 'windows-1252'", |label| {
@@ -52,13 +55,17 @@ impl TextFormat {
             header: Header::Absent,
             by_position: false,
             detects_separator,
+            detects_padding,
             skips_empty_rows: true,
             infers_types: true,
         };
         if !matches!(text.encoding.format, Format::Text) {
             text.multi_line = options.take_bool("multiLine")?;
         }
-        if let Format::Csv(_) = text.encoding.format {
+        if let Format::Csv(dialect) = &mut text.encoding.format {
+            dialect.comment = options.take_with("comment", "one ASCII character", |mark| {
+                (mark.len() == 1).then(|| mark.as_bytes()[0])
+            })?;
             let headers = [
                 ("true", Header::Present),
                 ("false", Header::Absent),

@@ -27,7 +27,6 @@ pub fn take_dialect(options: &mut Options, dialect: &mut Dialect) -> Result<()> 
     dialect.escape = character("escape")?
         .flatten()
         .filter(|&escape| Some(escape) != dialect.quote);
-    dialect.comment = character("comment")?.flatten();
     if dialect
         .quote
         .is_some_and(|quote| dialect.separator.contains(char::from(quote)))

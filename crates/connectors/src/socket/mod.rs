@@ -68,6 +68,10 @@ impl Connector for Socket {
         Err(ConnectorError::not_writable(&self.layout.owner, "socket"))
     }
 
+    fn can_replay(&self) -> bool {
+        false
+    }
+
     fn start_position(&self, bounded: bool) -> Result<Position> {
         if bounded {
             return Err(ConnectorError::Invalid(format!(

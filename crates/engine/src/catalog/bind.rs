@@ -40,8 +40,10 @@ impl<'a> Binder<'a> {
         rows: Rows<'a>,
     ) -> Result<(Object, Vec<String>)> {
         let timezone = record.text.zone()?;
+        let mut scope = Scope::new(shared, catalog, timezone);
+        scope.files = None;
         let mut binder = Self {
-            scope: Scope::new(shared, catalog, timezone),
+            scope,
             record: Record {
                 uses: Vec::new(),
                 reads: Vec::new(),

@@ -8,7 +8,7 @@ use rillway_runtime::{Destination, Endpoint, Input, Job, Shape, micros};
 use rillway_sql::{InsertTarget, MaterializedViewDefinition, QueryDefinition, Trigger, ast};
 
 use super::bind_table::CHANGE_RETENTION;
-use super::{Binder, Bound, Catalog, Identity, QueryEntry, TableEntry};
+use super::{Binder, Bound, Catalog, Identity, QueryEntry, Scope, TableEntry};
 use crate::options::{self, QueryOptions, take_duration};
 use crate::{Error, Result};
 
@@ -83,12 +83,9 @@ impl Target {
 }
 
 /// The inputs of a plan's scans, in order.
-pub(crate) fn stream_inputs(
-    catalog: &Catalog,
-    plan: &StreamPlan,
-) -> Result<Vec<(Input, Identity)>> {
+pub(crate) fn stream_inputs(scope: &Scope, plan: &StreamPlan) -> Result<Vec<(Input, Identity)>> {
     let input = |Scan { table, options, .. }: &Scan| {
-        let entry = catalog.table(table).ok_or_else(|| {
+        let entry = scope.table(table).ok_or_else(|| {
             Error::invalid(format!(
                 "\"{table}\" is not a stream. Read it with a SELECT that has no EMIT."
             ))
@@ -274,9 +271,7 @@ impl Binder<'_> {
         settings: &QueryOptions,
     ) -> Result<QueryEntry> {
         let (shared, record) = (self.scope.shared, &self.record);
-        let (inputs, sources) = stream_inputs(self.scope.catalog, &plan)?
-            .into_iter()
-            .unzip();
+        let (inputs, sources) = stream_inputs(&self.scope, &plan)?.into_iter().unzip();
         let job = Job {
             name: record.name.clone(),
             plan: Arc::new(plan),

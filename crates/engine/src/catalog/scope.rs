@@ -1,5 +1,7 @@
 //! The catalog as one statement's planner sees it.
 
+mod file_tables;
+
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
@@ -7,13 +9,15 @@ use datafusion::datasource::MemTable;
 use parking_lot::Mutex;
 use rillway_functions::Tz;
 use rillway_operators::LookupTable;
-use rillway_plan::{PlanError, Planner, Relation, Settings, SqlFunction};
+use rillway_plan::{PlanError, Planner, Relation, Settings, SqlFunction, Table};
 
 use super::table::plain_table;
-use super::{Bound, Catalog};
+use super::{Bound, Catalog, TableEntry};
+use crate::options::Pairs;
 use crate::progress::Meters;
 use crate::reader::{LeftOut, TableReader};
 use crate::{Error, Result, Shared, queries_table};
+use file_tables::FileTables;
 
 pub(crate) struct Scope<'a> {
     pub shared: &'a Shared,
@@ -21,6 +25,8 @@ pub(crate) struct Scope<'a> {
     pub timezone: Tz,
     pub left_out: LeftOut,
     pub meters: Meters,
+    /// `None` in a stored definition, whose columns must not change with the files.
+    pub(super) files: Option<FileTables>,
     /// The error of a stored object that the statement named, and that does not bind.
     broken: Mutex<Option<Error>>,
 }
@@ -33,6 +39,7 @@ impl<'a> Scope<'a> {
             timezone,
             left_out: LeftOut::default(),
             meters: Meters::default(),
+            files: Some(FileTables::default()),
             broken: Mutex::default(),
         }
     }
@@ -45,6 +52,12 @@ impl<'a> Scope<'a> {
             },
         ))
         .map_err(|error| self.broken.lock().take().unwrap_or_else(|| error.into()))
+    }
+
+    /// A table, a materialized view, or files that this statement names.
+    pub fn table(&self, name: &str) -> Option<Arc<TableEntry>> {
+        let files = self.files.as_ref().and_then(|files| files.get(name));
+        files.or_else(|| self.catalog.table(name).cloned())
     }
 
     fn bound(&self, name: &str) -> Option<&Bound> {
@@ -67,6 +80,17 @@ impl rillway_plan::Catalog for Scope<'_> {
             Some(Bound::View(view)) => Some(Relation::View(view.clone())),
             _ => Some(Relation::Table(self.catalog.table(name)?.table.clone())),
         }
+    }
+
+    fn files(&self, path: &str, options: Pairs) -> Result<Arc<Table>, PlanError> {
+        let Some(files) = &self.files else {
+            return Err(PlanError::invalid(format!(
+                "a stored definition needs fixed columns, so it cannot read '{path}' directly. \
+                 Name it with CREATE TABLE t WITH (connector = 'files', path = …, format = …)."
+            )));
+        };
+        let table = files.open(path, options, self.timezone, &self.shared.paths);
+        table.map_err(|error| PlanError::invalid(error.message))
     }
 
     fn relation_names(&self) -> Vec<String> {
@@ -107,7 +131,7 @@ impl rillway_plan::Catalog for Scope<'_> {
         options: &[(String, String)],
     ) -> Result<Arc<dyn TableProvider>, PlanError> {
         let invalid = |error: Error| PlanError::invalid(error.message);
-        let Some(entry) = self.catalog.table(table) else {
+        let Some(entry) = self.table(table) else {
             let rows = queries_table::rows(self.shared, self.catalog).map_err(invalid)?;
             return Ok(Arc::new(MemTable::try_new(
                 rows.schema(),

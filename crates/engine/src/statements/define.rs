@@ -7,6 +7,7 @@ use rillway_runtime::{Checkpoint, Endpoint, Phase};
 use rillway_sql::{Create, Definition, ObjectKind};
 
 use super::change::{self, Edit};
+use super::replay::check_replay;
 use crate::catalog::{Binder, Bound, Catalog, ExternalColumns, Object, Record, Rows, Text};
 use crate::{Error, ErrorKind, Response, Result, Shared};
 
@@ -169,6 +170,7 @@ impl Replanning<'_> {
         if self.edits.is_empty() {
             self.notices = [notices, contact(self.shared, &new)?].concat();
         }
+        self.notices.extend(check_replay(&self.catalog, &new)?);
         let (name, new) = (record.name.clone(), Arc::new(new));
         self.catalog.objects.insert(name.clone(), new.clone());
         self.edits.push(Edit {

@@ -8,6 +8,7 @@ pub(crate) mod define;
 pub(crate) mod explain;
 pub(crate) mod insert;
 mod parameters;
+mod replay;
 pub(crate) mod select;
 pub(crate) mod show;
 pub(crate) mod subscribe;

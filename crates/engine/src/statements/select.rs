@@ -78,7 +78,7 @@ pub(crate) fn stream(scope: &Scope, query: &ast::Query, emit: Emit) -> Result<Re
     let shared = scope.shared;
     let permit = admit(shared)?;
     let plan = Arc::new(plan_stream(scope, query, emit.mode)?);
-    let inputs: Vec<_> = stream_inputs(scope.catalog, &plan)?
+    let inputs: Vec<_> = stream_inputs(scope, &plan)?
         .into_iter()
         .map(|(input, _)| input)
         .collect();

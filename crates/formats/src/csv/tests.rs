@@ -72,7 +72,10 @@ fn a_decimal_comma_makes_points_group_thousands() {
         decimal_separator: Some(','),
         ..Dialect::default()
     };
-    assert_eq!(read(b"-1.234,5;;", &dialect), r#"{"n":-1234.5}"#);
+    assert_eq!(
+        read(b"-1.234,5;;", &dialect),
+        r#"{"n":-1234.5,"s":null,"day":null}"#
+    );
     assert!(read(b"1.5;;", &dialect).contains("expected a number"));
 }
 

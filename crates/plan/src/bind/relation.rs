@@ -26,6 +26,13 @@ impl Binder<'_> {
     }
 
     fn find(&mut self, name: &ObjectName, options: Vec<(String, String)>) -> Result<LogicalPlan> {
+        if let Some((path, format)) = file_path(name) {
+            let format = format.map(|format| ("format".to_owned(), format));
+            let table = self
+                .catalog
+                .files(&path, format.into_iter().chain(options).collect())?;
+            return self.bind_table(&table, Vec::new());
+        }
         let key = syntax::lowercase(name);
         let no_options = |options: &[_]| match options {
             [] => Ok(()),
@@ -165,6 +172,23 @@ impl Binder<'_> {
         Err(PlanError::invalid(
             "WATERMARK takes a column and a delay, as in WATERMARK ts DELAY OF INTERVAL '5' SECOND.",
         ))
+    }
+}
+
+/// The path in `FROM 'data.csv'`, or the path and format in Spark's ``FROM csv.`data` ``.
+fn file_path(name: &ObjectName) -> Option<(String, Option<String>)> {
+    const FORMATS: [&str; 5] = ["csv", "json", "text", "parquet", "orc"];
+    match &syntax::parts(name)[..] {
+        [path] if path.quote_style == Some('\'') => Some((path.value.clone(), None)),
+        [format, path]
+            if path.quote_style == Some('`')
+                && FORMATS
+                    .iter()
+                    .any(|known| names::same(known, &format.value)) =>
+        {
+            Some((path.value.clone(), Some(format.value.clone())))
+        }
+        _ => None,
     }
 }
 

@@ -26,6 +26,10 @@ struct Row {
 }
 
 impl Row {
+    fn is_padded(&self) -> bool {
+        self.cells.len() > 1 && self.cells[1..].iter().all(|cell| cell.starts_with(' '))
+    }
+
     fn filled(&self) -> usize {
         self.cells
             .iter()
@@ -62,8 +66,10 @@ pub fn find(
             ..dialect.clone()
         }));
     let readings: Vec<_> = dialects.map(|d| Reading::of(d, head, is_last)).collect();
-    let start = |reading: &Reading, names, body| {
-        let dialect = reading.dialect.clone();
+    let start = |reading: &Reading, names, header: Option<&Row>| {
+        let mut dialect = reading.dialect.clone();
+        dialect.trim_start |= text.detects_padding && header.is_some_and(Row::is_padded);
+        let body = header.map_or(0, |row| row.end);
         Ok(Some(Start {
             dialect,
             names,
@@ -72,7 +78,7 @@ pub fn find(
     };
     if readings.iter().all(|reading| reading.rows.is_empty()) {
         return if is_last {
-            start(&readings[0], None, 0)
+            start(&readings[0], None, None)
         } else {
             Ok(None)
         };
@@ -83,16 +89,16 @@ pub fn find(
             .all(|(at, name)| **name == position_name(at))
     };
     match (text.header, columns) {
-        (Header::Absent, Some(columns)) => start(fitting(&readings, columns.len()), None, 0),
+        (Header::Absent, Some(columns)) => start(fitting(&readings, columns.len()), None, None),
         (Header::Auto, Some(columns)) if is_unnamed(columns) => {
-            start(fitting(&readings, columns.len()), None, 0)
+            start(fitting(&readings, columns.len()), None, None)
         }
         (_, Some(columns)) if !text.by_position && !columns.is_empty() => {
             let (reading, header) = naming(&readings, columns)?;
             start(
                 reading,
                 Some(match_names(&header.cells, columns)?),
-                header.end,
+                Some(header),
             )
         }
         _ => {
@@ -110,7 +116,7 @@ pub fn find(
             if names.iter().flatten().any(|name| is_damaged(name)) {
                 return Err(NOT_UTF_8.into());
             }
-            start(reading, names, header.map_or(0, |row| row.end))
+            start(reading, names, header)
         }
     }
 }
@@ -165,10 +171,7 @@ impl Reading {
         };
         // A data frame's header leaves only the first name empty.
         let is_title = |row: &Row| 2 * row.filled() <= width && !row.cells[0].is_empty();
-        let row = self
-            .rows
-            .iter()
-            .find(|row| row.cells.len() >= width && !is_title(row))?;
+        let row = self.rows.iter().find(|row| !is_title(row))?;
         (!row.cells.iter().any(is_value)).then_some(row)
     }
 }

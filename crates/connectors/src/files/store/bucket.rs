@@ -295,6 +295,7 @@ fn wait<T>(request: impl Future<Output = object_store::Result<T>>) -> io::Result
             (Some(301) | Some(400), Some(code)) if code != "RequestTimeout" => invalid(format!(
                 "the store refused the request ({code}); check the options region and endpoint"
             )),
+            _ if matches!(error, object_store::Error::InvalidPath { .. }) => invalid(error),
             _ => io::Error::other(error),
         }
     })

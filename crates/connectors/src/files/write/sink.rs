@@ -115,7 +115,13 @@ impl FileSink {
         roll.publish(&self.spool, &self.table.folder)
     }
 
-    fn append(&mut self, pieces: &[Piece], marker: Marker) -> io::Result<()> {
+    /// Returns whether the journal is full.
+    fn append(&mut self, payloads: Vec<Payload>, marker: Marker) -> io::Result<bool> {
+        let mut pieces = Vec::new();
+        for payload in payloads {
+            let own = payload.data.downcast::<Vec<Piece>>();
+            pieces.extend(*own.map_err(|_| invalid("the rows are another sink's"))?);
+        }
         self.clear_spool()?;
         let (journal, _) = match &mut self.journal {
             Some(open) => open,
@@ -129,13 +135,8 @@ impl FileSink {
                 self.journal.insert((journal, Instant::now()))
             }
         };
-        journal.append(pieces, marker)?;
-        let is_full = journal.is_full();
-        let is_due = self.publish_due().is_some_and(|due| due <= Instant::now());
-        if is_full || is_due || self.progress.is_none() {
-            self.roll()?;
-        }
-        Ok(())
+        journal.append(&pieces, marker)?;
+        Ok(journal.is_full())
     }
 
     fn roll(&mut self) -> io::Result<()> {
@@ -187,13 +188,18 @@ impl Sink for FileSink {
             // The token makes the names of its files unique.
             marker.token = rand::random();
         }
-        let mut pieces = Vec::new();
-        for payload in payloads {
-            let own = payload.data.downcast::<Vec<Piece>>();
-            pieces.extend(*own.map_err(|_| self.failure(invalid("the rows are another sink's")))?);
+        let is_full = self
+            .append(payloads, marker)
+            .map_err(|error| self.failure(error))?;
+        if is_full || self.publish_due().is_some_and(|due| due <= Instant::now()) {
+            self.publish()?;
         }
-        self.append(&pieces, marker)
-            .map_err(|error| self.failure(error))
+        Ok(())
+    }
+
+    fn write_ahead(&mut self, payloads: Vec<Payload>) -> Result<bool> {
+        let appended = self.append(payloads, Marker { epoch: 0, token: 0 });
+        appended.map(|_| true).map_err(|error| self.failure(error))
     }
 
     fn publish(&mut self) -> Result<()> {
