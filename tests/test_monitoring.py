@@ -1,12 +1,15 @@
 """Metrics, probes and the log."""
 
 import json
+import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from harness.process import Server
+from harness.kafka import free_ports
+from harness.process import Background, Server
 from harness.secured import fetch
 from harness.waiting import wait_for
 
@@ -87,3 +90,31 @@ def test_an_inner_tables_lag_is_estimated_from_its_batches(server: Server) -> No
     wait_for(lambda: metrics(server, "v").get("lag_records") == 20)
     server.run("FLUSH")
     wait_for(lambda: metrics(server, "v").get("lag_records") == 0)
+
+
+def test_a_starting_server_is_alive_but_not_ready(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    secret = tmp_path / "secrets" / "slow"
+    secret.parent.mkdir()
+    secret.write_text("a-password")
+    monkeypatch.setenv("RILLWAY_SECRETS_DIR", "secrets")
+    with Server(tmp_path, workers=1) as server:
+        server.run("CREATE CONNECTION c WITH (password = SECRET slow)")
+    # The next start waits at this pipe.
+    secret.unlink()
+    os.mkfifo(secret)
+    server.address = f"127.0.0.1:{free_ports(1)[0]}"
+
+    def status(path: str) -> int | None:
+        with suppress(ConnectionRefusedError):
+            return fetch(server, path).status
+        return None
+
+    flags = ("--data-dir", server.data_dir, "--listen", server.address)
+    with Background("serve", *flags, cwd=tmp_path) as serve:
+        assert wait_for(lambda: status("/healthz")) == 200
+        assert (status("/readyz"), status("/metrics")) == (503, 503)
+        secret.write_text("a-password")
+        serve.wait_for_output("listening on")
+        assert status("/readyz") == 200

@@ -54,12 +54,13 @@ def test_no_secret_is_shown(secured: SecuredServer, kafka: Broker) -> None:
             f"CREATE TABLE bad (n INT) WITH (password = {value}, connector = {value})",
             f"CREATE TABLE bad (n INT) {topic.options(f'maxOffsetsPerTrigger = {value}')}",
             f"CREATE CONNECTION bad WITH (password {value})",
+            'CREATE CONNECTION bad WITH (password "never-s3en")',
         ):
             shown.append(secured.refusal(mistake))
     assert any("not '***'" in str(text) for text in shown)
     assert secured.value("SELECT count(*) FROM of_filed") == 1
     everything = "".join(map(str, shown)) + secured.serve.stderr()
-    for secret in (*SECRETS.values(), json.dumps(SECRETS["variable"])[1:-1], FULL):
+    for secret in (*SECRETS.values(), "never-s3en", json.dumps(SECRETS["variable"])[1:-1], FULL):
         assert secret not in everything
     stored = b"".join(f.read_bytes() for f in secured.data_dir.rglob("*") if f.is_file())
     assert SECRETS["filed"].encode() not in stored

@@ -4,7 +4,7 @@ import os
 import re
 import signal
 
-from harness.kafka import Broker
+from harness.kafka import Broker, numbers
 from harness.process import Server
 from harness.waiting import wait_for
 
@@ -92,6 +92,25 @@ def test_a_join_with_an_empty_side(server: Server) -> None:
     )
     add_clicks(server, "2020-01-01 10:00:00")
     why(server, 'Table "pages" has given no rows', "Join", "right input has given none")
+
+
+def test_a_start_at_latest_on_a_quiet_topic(server: Server, kafka: Broker) -> None:
+    topic = kafka.topic()
+    topic.send(numbers(3))
+    server.run(
+        f"CREATE TABLE t (n INT) {topic.options(start=None)}",
+        "CREATE QUERY q AS SELECT * FROM t EMIT APPEND",
+    )
+    with server.stream("SELECT * FROM t EMIT APPEND") as stream:
+        why(server, "(latest)", "startingOffsets = 'earliest'")
+        assert "(latest)" in stream.notice("No rows yet")
+
+    server.run(
+        "DROP QUERY q",
+        f"CREATE TABLE empty (n INT) {kafka.topic().options()}",
+        "CREATE QUERY q AS SELECT * FROM empty EMIT APPEND",
+    )
+    assert "latest" not in why(server, "has given no rows")
 
 
 def test_a_stalled_sink(server: Server, kafka: Broker) -> None:

@@ -29,7 +29,7 @@ pub struct Args {
         help_heading = "Log"
     )]
     pub log: Option<String>,
-    /// How the log is written to stderr
+    /// How the log is written to stderr; json is one object a line
     #[arg(
         long,
         value_name = "FORMAT",

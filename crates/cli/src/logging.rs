@@ -11,7 +11,6 @@ use tracing_subscriber::EnvFilter;
 pub enum LogFormat {
     #[default]
     Text,
-    /// One object a line
     Json,
 }
 

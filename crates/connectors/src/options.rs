@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
+pub use rillway_sql::redact_value as redact;
+
 use crate::{ConnectorError, Result};
 
 /// Options that are taken one by one. Case and underscores in their names do not matter.
@@ -197,38 +199,6 @@ impl Options {
     }
 }
 
-/// The value to show for an option: `***` if it may hold a secret.
-pub fn redact(key: &str, value: &str) -> String {
-    const SECRET_WORDS: [&str; 12] = [
-        "password",
-        "passphrase",
-        "secret",
-        "token",
-        "credential",
-        "jaas",
-        "key.pem",
-        "accountkey",
-        "apikey",
-        "accesskey",
-        "user.info",
-        "oauthbearer.config",
-    ];
-    let key = folded(key);
-    if SECRET_WORDS.iter().any(|word| key.contains(word))
-        || key == "sslkey"
-        || key == "kafka.sslkey"
-    {
-        return "***".to_owned();
-    }
-    match value
-        .split_once("://")
-        .and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1)))
-    {
-        Some((scheme, address)) => format!("{scheme}://***@{address}"),
-        None => value.to_owned(),
-    }
-}
-
 pub(crate) fn nearest<'a>(
     name: &str,
     candidates: impl Iterator<Item = &'a str>,
@@ -287,7 +257,7 @@ mod tests {
         assert_eq!(redact("kafka.SASL.password", "x"), "***");
         assert_eq!(
             redact("url", "postgres://me:x@db/shop"),
-            "postgres://***@db/shop"
+            "postgres://me:***@db/shop"
         );
         assert_eq!(redact("keyColumns", "id"), "id");
     }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use parking_lot::RwLock;
-use rillway_sql::{OptionValue, is_secret_option};
+use rillway_sql::{OptionValue, secret_parts};
 
 use crate::options::Pairs;
 use crate::{Error, Result};
@@ -29,13 +29,14 @@ impl Secrets {
         let pair = |(key, given): &(String, OptionValue)| {
             let value = match given {
                 OptionValue::Secret(name) => self.read(name).inspect(|value| keep_secret(value))?,
-                OptionValue::Text(text) => {
-                    if is_secret_option(key) && !is_plain_word(text) {
-                        keep_secret(text);
-                    }
-                    text.clone()
-                }
+                OptionValue::Text(text) => text.clone(),
             };
+            let passwords = secret_parts(key, &value)
+                .into_iter()
+                .map(|part| &value[part]);
+            passwords
+                .filter(|text| !is_plain_word(text))
+                .for_each(keep_secret);
             Ok((key.clone(), value))
         };
         options.iter().map(pair).collect()
@@ -57,7 +58,10 @@ impl Secrets {
             .flat_map(|directory| spellings.iter().map(|name| directory.join(name)));
         for file in files {
             match std::fs::read_to_string(&file) {
-                Ok(value) => return Ok(value.trim_end_matches(['\r', '\n']).to_owned()),
+                Ok(text) => {
+                    let value = text.trim_start_matches('\u{feff}');
+                    return Ok(value.trim_end_matches(['\r', '\n']).to_owned());
+                }
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => {
                     return Err(Error::invalid(format!(

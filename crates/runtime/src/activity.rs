@@ -44,11 +44,14 @@ impl NodeWork {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NodeActivity {
     pub work: NodeWork,
-    /// The rows that it has taken since the last step in which it gave any.
+    /// The rows that it has taken since it last gave any, up to the last emitting step.
     pub unanswered: u64,
     /// How many of those were late.
     pub unanswered_late: u64,
     pub last_gave: Option<Instant>,
+    /// Taken since that step. An operator may only be folding these.
+    undecided: u64,
+    undecided_late: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -87,7 +90,13 @@ impl Activity {
         self.nodes.get(id).copied().unwrap_or_default()
     }
 
-    pub(crate) fn stepped(&mut self, plan: &StreamPlan, step: &[NodeWork], counters: Counters) {
+    pub(crate) fn stepped(
+        &mut self,
+        plan: &StreamPlan,
+        step: &[NodeWork],
+        emitted: bool,
+        counters: Counters,
+    ) {
         let now = Instant::now();
         if counters.rows_future > self.counters.rows_future {
             self.last_future_row = Some(now);
@@ -98,11 +107,18 @@ impl Activity {
             activity.work.add(work);
             activity.work.closes_at = work.closes_at;
             if work.rows > 0 {
-                (activity.unanswered, activity.unanswered_late) = (0, 0);
-                activity.last_gave = Some(now);
+                *activity = NodeActivity {
+                    work: activity.work,
+                    last_gave: Some(now),
+                    ..NodeActivity::default()
+                };
             } else {
-                activity.unanswered += node.inputs().iter().map(|&i| step[i].rows).sum::<u64>();
-                activity.unanswered_late += work.late;
+                activity.undecided += node.inputs().iter().map(|&i| step[i].rows).sum::<u64>();
+                activity.undecided_late += work.late;
+            }
+            if emitted {
+                activity.unanswered += std::mem::take(&mut activity.undecided);
+                activity.unanswered_late += std::mem::take(&mut activity.undecided_late);
             }
         }
     }

@@ -42,10 +42,11 @@ function arrange(nodes) {
 
 /** Sets each place over what reads it, which keeps edges from crossing. Gives the whole width. */
 function position(layers) {
-  const isChain = layers.every((layer) => layer.length === 1);
+  let isTrunk = true;
   for (const [depth, layer] of layers.entries()) {
+    isTrunk &&= layer.length === 1;
     for (const place of layer) {
-      place.width = !place.node ? LANE_WIDTH : isChain ? BOX_WIDTH : NARROW_BOX_WIDTH;
+      place.width = !place.node ? LANE_WIDTH : isTrunk ? BOX_WIDTH : NARROW_BOX_WIDTH;
       place.y = (layers.length - 1 - depth) * (BOX_HEIGHT + GAP_Y);
       const wishes = place.below.map((reader) => reader.place.x + reader.order / 100);
       place.wish = wishes.reduce((total, x) => total + x / wishes.length, 0);
@@ -96,8 +97,11 @@ function edge({ path, share }, isFlowing) {
   return svg("path", { class: isFlowing(first.node) ? "edge flowing" : "edge", d });
 }
 
-function count({ node, x, y }) {
-  const at = { x: x + 10, y: y + BOX_HEIGHT + GAP_Y / 2 };
+/** Stands on the side that the node's edges do not bend to, or over them where they fork. */
+function count({ node, x, y, below }) {
+  const bends = new Set(below.map((reader) => Math.sign(reader.place.x - x)));
+  const [shift, anchor] = !bends.has(1) ? [10, "start"] : bends.has(-1) ? [0, "middle"] : [-10, "end"];
+  const at = { x: x + shift, y: y + BOX_HEIGHT + GAP_Y / 2, "text-anchor": anchor };
   return svg("text", { class: "count", ...at }, counted(node.rows, "row"));
 }
 

@@ -170,3 +170,31 @@ async fn services() -> Result<Routes, ServeError> {
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_insecure_opens_a_plain_server_to_the_network() {
+        let allows = |insecure, address: &str| {
+            let (tokens, hosts) = Default::default();
+            let security = Security {
+                tokens,
+                tls: None,
+                insecure,
+                hosts,
+            };
+            security.check(address.parse().unwrap()).is_ok()
+        };
+        for loopback in ["127.0.0.2:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
+            assert!(allows(false, loopback), "{loopback}");
+        }
+        for exposed in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
+            assert!(
+                !allows(false, exposed) && allows(true, exposed),
+                "{exposed}"
+            );
+        }
+    }
+}

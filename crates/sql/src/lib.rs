@@ -35,7 +35,7 @@ pub use error::{ParseError, nearest};
 pub use lexer::{Lexeme, LexemeKind, lex};
 pub use limits::{MAX_DEPTH, MAX_NESTING, MAX_STATEMENT_BYTES, check_tokens};
 pub use parser::{KEYWORDS, parse, parse_at, parse_columns, parse_data_type, parse_expr};
-pub use redact::{is_secret_option, redact};
+pub use redact::{is_secret_option, redact, redact_value, secret_parts};
 pub use script::{Piece, Place, find_place, is_complete, split};
 pub use sqlparser::ast;
 pub use statement::*;

@@ -1,13 +1,13 @@
 //! Hides the secrets in a statement's options.
 
-use std::borrow::Cow;
+use std::ops::Range;
 
 use crate::lexer::{Lexeme, LexemeKind, lex};
 
 const HIDDEN: &str = "***";
 
 /// An option is secret if its letters, in lower case, contain one of these.
-const SECRET_KEYS: [&str; 14] = [
+const SECRET_KEYS: [&str; 15] = [
     "password",
     "passwd",
     "passphrase",
@@ -22,12 +22,16 @@ const SECRET_KEYS: [&str; 14] = [
     "privatekey",
     "keypem",
     "keystorekey",
+    "oauthbearerconfig",
 ];
+/// Or if they end in one of these. `ssl.key.location` only names a file.
+const SECRET_ENDINGS: [&str; 2] = ["pwd", "sslkey"];
 
 pub fn is_secret_option(key: &str) -> bool {
     let letters = key.chars().filter(char::is_ascii_alphabetic);
     let letters: String = letters.map(|c| c.to_ascii_lowercase()).collect();
     SECRET_KEYS.iter().any(|part| letters.contains(part))
+        || SECRET_ENDINGS.iter().any(|end| letters.ends_with(end))
 }
 
 /// Where the text is in a `WITH (…)` or `SET (…)`.
@@ -58,7 +62,7 @@ pub fn redact(sql: &str) -> String {
         match place {
             _ if lexeme.kind == LexemeKind::Symbol => redacted.push_str(lexeme.text),
             Place::Value { secret: true } => redacted.push_str(&format!("'{HIDDEN}'")),
-            Place::Value { secret: false } => redacted.push_str(&hide_passwords(lexeme.text)),
+            Place::Value { secret: false } => redacted.push_str(&redact_literal(lexeme.text)),
             _ => redacted.push_str(lexeme.text),
         }
     }
@@ -94,6 +98,11 @@ fn advance(place: Place, lexeme: &Lexeme, key: &mut String) -> Place {
         (Place::Key { secret }, "=") => Place::Value { secret },
         // A value whose `=` was forgotten.
         (Place::Key { secret }, _) if is_literal && !key.is_empty() => Place::Value { secret },
+        (Place::Key { secret: true }, _)
+            if lexeme.kind != LexemeKind::Symbol && !key.ends_with('.') =>
+        {
+            Place::Value { secret: true }
+        }
         (Place::Key { .. }, text) => {
             key.push_str(text);
             let secret = is_secret_option(key);
@@ -103,26 +112,66 @@ fn advance(place: Place, lexeme: &Lexeme, key: &mut String) -> Place {
     }
 }
 
-/// Hides `user:password@` and `password=…` in a quoted URL or connection string.
-fn hide_passwords(literal: &str) -> Cow<'_, str> {
-    let Some(body) = literal.strip_suffix('\'') else {
-        return literal.into();
-    };
-    let mut hidden = String::new();
-    for setting in body.split_inclusive(['?', '&', ';', ' ']) {
-        match setting.split_once('=') {
-            Some((key, value)) if is_secret_option(key) => {
-                let separator = &value[value.trim_end_matches(['?', '&', ';', ' ']).len()..];
-                hidden.push_str(&format!("{key}={HIDDEN}{separator}"));
-            }
-            _ => hidden.push_str(setting),
+/// An option's value as it may be shown.
+pub fn redact_value(key: &str, value: &str) -> String {
+    let (mut shown, mut copied) = (String::new(), 0);
+    for secret in secret_parts(key, value) {
+        if secret.start >= copied {
+            shown += &value[copied..secret.start];
+            shown += HIDDEN;
+        }
+        copied = copied.max(secret.end);
+    }
+    shown + &value[copied..]
+}
+
+/// All of a secret option's value, or else the passwords in a URL or a connection string.
+/// They are in order, and may overlap.
+pub fn secret_parts(key: &str, value: &str) -> Vec<Range<usize>> {
+    if is_secret_option(key) {
+        return std::iter::once(0..value.len()).collect();
+    }
+    let mut parts: Vec<_> = url_password(value).into_iter().collect();
+    let mut searched = 0;
+    for (equals, _) in value.match_indices('=') {
+        if equals >= searched
+            && let Some(part) = secret_setting(value, equals)
+        {
+            searched = part.end;
+            parts.push(part);
         }
     }
-    if let Some(user) = hidden.find("://").map(|at| at + 3)
-        && let Some(end) = hidden[user..].rfind('@')
-        && let Some(colon) = hidden[user..user + end].find(':')
-    {
-        hidden.replace_range(user + colon + 1..user + end, HIDDEN);
+    parts.sort_by_key(|part| part.start);
+    parts
+}
+
+fn redact_literal(literal: &str) -> String {
+    let body = literal.strip_suffix(['\'', '"', '`']).unwrap_or(literal);
+    redact_value("", body) + &literal[body.len()..]
+}
+
+/// In `scheme://user:password@host`.
+fn url_password(text: &str) -> Option<Range<usize>> {
+    let user = text.find("://")? + "://".len();
+    let end = user + text[user..].rfind('@')?;
+    Some(user + text[user..end].find(':')? + 1..end)
+}
+
+/// The value after `equals`, if the name before it is a secret's.
+fn secret_setting(text: &str, equals: usize) -> Option<Range<usize>> {
+    let named = text[..equals].trim_end();
+    let before = named.trim_end_matches(|c: char| c.is_alphanumeric() || "_.-".contains(c));
+    if !is_secret_option(&named[before.len()..]) {
+        return None;
     }
-    (hidden + "'").into()
+    let value = text[equals + 1..].trim_start();
+    let length = match before.chars().next_back() {
+        // Each library has its own escapes, so a quoted value is taken to run to the end.
+        _ if value.starts_with(['\'', '"', '\\', '{']) => None,
+        Some('?' | '&') => value.find('&'),
+        Some(';') => value.find(';'),
+        _ => value.find(char::is_whitespace),
+    };
+    let start = text.len() - value.len();
+    Some(start..start + length.unwrap_or(value.len()))
 }

@@ -382,6 +382,27 @@ fn secrets_are_hidden() {
             "WITH (url = 'postgres://a:b@h/d?password=c&x=1')",
             "WITH (url = 'postgres://a:***@h/d?password=***&x=1')",
         ),
+        ("WITH (password \"a\")", "WITH (password '***')"),
+        (
+            "WITH (url = \"mysql://a:b@h\")",
+            "WITH (url = \"mysql://a:***@h\")",
+        ),
+        (
+            "WITH (url = 'mysql://h?pwd=a b;c@d&f')",
+            "WITH (url = 'mysql://h?pwd=***&f')",
+        ),
+        (
+            "WITH (url = 'a=b password = c;d e=f')",
+            "WITH (url = 'a=b password = *** e=f')",
+        ),
+        (
+            "WITH (url = 'a=b password=''c d''')",
+            "WITH (url = 'a=b password=***')",
+        ),
+        (
+            "WITH (c = 'Endpoint=a;AccountKey=b==;')",
+            "WITH (c = 'Endpoint=a;AccountKey=***;')",
+        ),
         ("SELECT 1 WHERE token = 'a'", "SELECT 1 WHERE token = 'a'"),
     ];
     for (sql, expected) in cases {

@@ -217,6 +217,10 @@ impl Connector for Kafka {
         check::check(&self.0)
     }
 
+    fn skips_existing(&self) -> Option<&'static str> {
+        read::starts_at_latest(&self.0).then_some("startingOffsets = 'earliest'")
+    }
+
     fn start_position(&self, bounded: bool) -> Result<Position> {
         self.0.schemas.check()?;
         read::start_position(&self.0, bounded)

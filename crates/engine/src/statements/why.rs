@@ -211,6 +211,11 @@ impl Diagnosis {
     fn silent(&self, id: usize, activity: &Activity) -> Option<String> {
         let node = activity.node(id);
         let taken = rows(Some(node.unanswered).filter(|&taken| taken > 0)?);
+        let since = match node.last_gave.map(|last| last.elapsed()) {
+            Some(silence) if silence < NOTABLE => return None,
+            Some(silence) => format!(" in the last {}", length(silence)),
+            None => String::new(),
+        };
         if node.unanswered_late >= node.unanswered {
             return Some(format!(
                 "All rows are late: the last {taken} came behind the watermark. Lengthen the \
@@ -221,11 +226,6 @@ impl Diagnosis {
         if node.work.closes_at.is_some() {
             return None;
         }
-        let since = match node.last_gave.map(|last| last.elapsed()) {
-            Some(silence) if silence < NOTABLE => return None,
-            Some(silence) => format!(" in the last {}", length(silence)),
-            None => String::new(),
-        };
         let operator = self.plan.describe(id);
         let starved = match self.plan.nodes[id].inputs() {
             [left, _] if activity.node(*left).work.rows == 0 => " Its left input has given none.",

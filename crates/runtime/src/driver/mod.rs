@@ -348,7 +348,12 @@ impl<'a> Driver<'a> {
             self.emitted = Instant::now();
         }
         self.control.status.send_modify(|status| {
-            (status.activity).stepped(&self.job.plan, &report.nodes, self.progress.counters);
+            (status.activity).stepped(
+                &self.job.plan,
+                &report.nodes,
+                turn.emit,
+                self.progress.counters,
+            );
             status.progressed = Instant::now();
         });
 

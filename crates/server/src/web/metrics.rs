@@ -100,8 +100,8 @@ impl Queries {
         &(name, help, read): &Reading,
         metric: fn(f64) -> M,
     ) -> fmt::Result {
-        let name = format!("rillway_query_{name}");
-        let mut family = encoder.encode_descriptor(&name, help, None, metric(0.).metric_type())?;
+        let (name, help) = (format!("rillway_query_{name}"), format!("{help}."));
+        let mut family = encoder.encode_descriptor(&name, &help, None, metric(0.).metric_type())?;
         for query in &self.0 {
             if let Some(value) = read(query) {
                 metric(value).encode(family.encode_family(&[("query", &query.name)])?)?;
@@ -119,7 +119,7 @@ impl Collector for Queries {
         for reading in GAUGES {
             self.family(&mut encoder, reading, ConstGauge::new)?;
         }
-        let (name, help) = ("rillway_query_status", "1 for the query's status");
+        let (name, help) = ("rillway_query_status", "1 for the query's status.");
         let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
         for query in &self.0 {
             for status in STATUSES {

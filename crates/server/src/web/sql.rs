@@ -12,7 +12,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use rillway_engine::{Event, Session};
 use rillway_functions::{Tz, cast_array, type_name};
-use rillway_sql::{EmitMode, Statement, quote_string};
+use rillway_sql::{EmitMode, Statement};
 use serde::{Deserialize, Serialize};
 use tonic::Status;
 
@@ -72,10 +72,10 @@ pub async fn run(
 }
 
 async fn start(session: Session, Submitted { sql, timezone }: Submitted) -> Result<Lines, Status> {
-    if let Some(zone) = timezone {
-        let set = format!("SET timezone = {}", quote_string(&zone));
-        status::call(session.execute(&set)).await?;
-    }
+    let session = match timezone {
+        Some(zone) => session.in_timezone(&zone).map_err(status::from_engine)?,
+        None => session,
+    };
     let script = Script::new(&session, &sql)?;
     let complete = matches!(
         rillway_sql::parse(script.last()),

@@ -6,7 +6,7 @@ use sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
 use crate::error::{ParseError, Result};
-use crate::{OptionValue, Options};
+use crate::{OptionValue, Options, is_secret_option};
 
 impl Cursor {
     /// `WITH (…)` if it comes next.
@@ -31,13 +31,25 @@ impl Cursor {
                     format!("the option \"{key}\" is given twice"),
                 ));
             }
-            cursor.expect_token(&Token::Eq)?;
-            if cursor.sees("SECRET") && matches!(cursor.peek(1), Token::Word(_)) {
-                cursor.parser.advance_token();
-                return Ok((key, OptionValue::Secret(cursor.ident("a name")?.value)));
+            let value = cursor.option_value();
+            let runs_on = matches!(cursor.peek(0), Token::Word(_) | Token::Number(..));
+            // The usual error would quote what it found.
+            if is_secret_option(&key) && (value.is_err() || runs_on) {
+                let remedy =
+                    format!("write {key} = '…' or {key} = SECRET name, then a comma or \")\"");
+                return Err(ParseError::at(cursor.place(), remedy));
             }
-            Ok((key, OptionValue::Text(cursor.plain_value()?)))
+            Ok((key, value?))
         })
+    }
+
+    fn option_value(&mut self) -> Result<OptionValue> {
+        self.expect_token(&Token::Eq)?;
+        if self.sees("SECRET") && matches!(self.peek(1), Token::Word(_)) {
+            self.parser.advance_token();
+            return Ok(OptionValue::Secret(self.ident("a name")?.value));
+        }
+        Ok(OptionValue::Text(self.plain_value()?))
     }
 
     /// A string, a number or a word, as text.

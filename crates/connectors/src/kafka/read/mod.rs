@@ -108,6 +108,13 @@ pub fn check(table: &KafkaTable, cluster: &Cluster) -> Result<Option<String>> {
     Ok(listing.partitions.is_empty().then(notice))
 }
 
+pub fn starts_at_latest(table: &KafkaTable) -> bool {
+    match &table.read.start {
+        Some(start) => matches!(start, Bound::Latest),
+        None => !table.is_changing(),
+    }
+}
+
 pub fn start_position(table: &Arc<KafkaTable>, bounded: bool) -> Result<Position> {
     let (subscription, settings) = (subscription(table)?, &table.read);
     if settings.end.is_some() && !bounded {
