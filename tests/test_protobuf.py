@@ -1,14 +1,17 @@
 """Protobuf on Kafka topics, against Confluent's serializers and a real registry."""
 
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from confluent_kafka.schema_registry.common.protobuf import decimal_to_protobuf, protobuf_to_decimal
+from confluent_kafka.schema_registry.confluent.type import decimal_pb2
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from harness.kafka import Broker, Topic
 from harness.process import Server
-from harness.registry import BY_TOPIC, Protos, Registry, context
+from harness.registry import BY_TOPIC, SITE_PACKAGES, Protos, Registry, context
 from harness.values import type_name
 
 
@@ -113,6 +116,36 @@ def test_a_schema_file_needs_no_registry(server: Server, kafka: Broker) -> None:
         ]
     server.run("INSERT INTO source SELECT * FROM compiled")
     assert [message.value() for message in topic.messages()[2:]] == [order.SerializeToString(), b""]
+
+
+def test_the_built_in_files_match_googles(server: Server, kafka: Broker) -> None:
+    names = [file.name for file in (SITE_PACKAGES / "google" / "type").glob("*.proto")]
+    imports = "".join(f'import "google/type/{name}";' for name in names)
+    pool = Protos(server.home / "probe", probe=imports).pool
+    files = [pool.FindFileByName(f"google/type/{name}") for name in names]
+    kinds = [kind for f in files for kind in [*f.message_types_by_name, *f.enum_types_by_name]]
+    fields = "".join(f"google.type.{kind} f{n} = {n};" for n, kind in enumerate(kinds, 1))
+    Protos(server.home, all=f"{imports} message All {{ {fields} }}")
+    topic = kafka.topic()
+    for table, file in [("built_in", "all.proto"), ("googles", "all.desc")]:
+        server.run(f"CREATE TABLE {table} {protobuf(topic, f'schemaFile = {file!r}')}")
+    assert len(server.rows("DESCRIBE googles")) == len(kinds) > 10
+    assert server.rows("DESCRIBE built_in") == server.rows("DESCRIBE googles")
+
+
+def test_confluents_decimal(server: Server, kafka: Broker) -> None:
+    topic = kafka.topic()
+    (server.home / "price.proto").write_text(
+        """syntax = "proto3"; import "confluent/meta.proto"; import "confluent/type/decimal.proto";
+        message Price { confluent.type.Decimal n = 1 [(confluent.field_meta).doc = "In euros"]; }"""
+    )
+    field = decimal_to_protobuf(Decimal("-1.295"), 3).SerializeToString()
+    topic.send([b"\x0a" + bytes([len(field)]) + field])
+    options = protobuf(topic, "schemaFile = 'price.proto'")
+    server.run(f"CREATE TABLE t (n DECIMAL(5, 2)) {options}", "INSERT INTO t SELECT n * 2 FROM t")
+    assert server.rows("SELECT n FROM t") == [("-1.30",), ("-2.60",)]
+    written = decimal_pb2.Decimal.FromString((topic.messages()[1].value() or b"")[2:])
+    assert protobuf_to_decimal(written) == Decimal("-2.60")
 
 
 def test_proto2_has_groups_and_required_fields(server: Server, kafka: Broker) -> None:

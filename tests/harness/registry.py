@@ -25,6 +25,9 @@ from harness.waiting import PATIENCE_SECONDS, wait_for
 
 API = "/apis/ccompat/v6"
 
+# googleapis-common-protos puts its .proto files here.
+SITE_PACKAGES = Path(confluent_kafka.__file__).parents[1]
+
 
 def record(name: str, /, **fields: Any) -> dict[str, Any]:
     """An Avro record. A field is its type, or a tuple of that and its other attributes."""
@@ -47,7 +50,7 @@ class Protos:
         includes = [
             folder,
             files("grpc_tools") / "_proto",
-            Path(confluent_kafka.__file__).parents[1],
+            SITE_PACKAGES,
         ]
         arguments = [f"--descriptor_set_out={self.descriptor_set}", "--include_imports"]
         arguments += [f"-I{path}" for path in includes] + [f"{name}.proto" for name in sources]

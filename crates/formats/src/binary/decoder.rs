@@ -57,7 +57,10 @@ impl Decoder {
         };
         Ok(Self {
             schemas: schemas.clone(),
-            row: Members::new(fields, &options)?,
+            row: Members::new(fields, &options).map_err(|error| match error {
+                ArrowError::JsonError(cause) => ArrowError::SchemaError(cause),
+                other => other,
+            })?,
             declared: declared.to_vec(),
             default_values: options.default_values,
             by_id: HashMap::new(),

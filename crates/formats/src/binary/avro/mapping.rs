@@ -96,8 +96,11 @@ fn derive_record(fields: &Fields, name: &str) -> Result<Json, Malformed> {
     let mut derived = Vec::new();
     for field in fields {
         check_name(field.name())?;
-        let kind = optional(field.data_type(), &format!("{name}_.{}", field.name()))
-            .map_err(|fault| fault.within(field.name()))?;
+        let kind = optional(
+            field.data_type(),
+            &format!("{name}.{}_record", field.name()),
+        )
+        .map_err(|fault| fault.within(field.name()))?;
         derived.push(json!({"name": field.name(), "type": kind, "default": null}));
     }
     Ok(json!({"type": "record", "name": name, "fields": derived}))

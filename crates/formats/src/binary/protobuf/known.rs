@@ -1,4 +1,4 @@
-//! The well-known messages that are one SQL value, and the files that registries have built in.
+//! The well-known messages that are one SQL value.
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, TimeUnit};
@@ -146,52 +146,4 @@ fn micros(message: &[u8]) -> Result<Option<i64>> {
     let [seconds, nanos] = numbered(message, [Varint; 2])?;
     let whole = (seconds.bits as i64).checked_mul(MICROS_PER_SECOND);
     Ok(whole.and_then(|whole| whole.checked_add(i64::from(nanos.bits as i32) / 1000)))
-}
-
-/// Serializers register no reference to these files. Of each, only the wire's shape matters.
-pub fn source(name: &str) -> Option<String> {
-    let (package, body) = match name {
-        "confluent/meta.proto" => (
-            "confluent",
-            "import 'google/protobuf/descriptor.proto';
-             message Rule { string name = 1; string doc = 2; string expr = 3; string sql = 4; }
-             message Meta {
-               string doc = 1; map<string, string> params = 2;
-               repeated string tags = 3; repeated Rule rules = 4;
-             }
-             extend google.protobuf.FileOptions { Meta file_meta = 1088; }
-             extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
-             extend google.protobuf.FieldOptions { Meta field_meta = 1088; }
-             extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
-             extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }",
-        ),
-        "confluent/type/decimal.proto" => (
-            "confluent.type",
-            "message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }",
-        ),
-        "confluent/types/decimal.proto" => (
-            "confluent.types",
-            "import public 'confluent/type/decimal.proto';",
-        ),
-        _ => (
-            "google.type",
-            google_type(name.strip_prefix("google/type/")?)?,
-        ),
-    };
-    Some(format!("syntax = 'proto3'; package {package}; {body}"))
-}
-
-fn google_type(file: &str) -> Option<&'static str> {
-    Some(match file.strip_suffix(".proto")? {
-        "date" => "message Date { int32 year = 1; int32 month = 2; int32 day = 3; }",
-        "decimal" => "message Decimal { string value = 1; }",
-        "latlng" => "message LatLng { double latitude = 1; double longitude = 2; }",
-        "money" => "message Money { string currency_code = 1; int64 units = 2; int32 nanos = 3; }",
-        "timeofday" => {
-            "message TimeOfDay {
-               int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4;
-             }"
-        }
-        _ => return None,
-    })
 }

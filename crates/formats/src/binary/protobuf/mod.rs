@@ -1,5 +1,6 @@
 //! Protobuf messages. protox compiles their schemas, and the bytes are read and written here.
 
+mod built_in;
 mod field;
 mod json;
 mod known;

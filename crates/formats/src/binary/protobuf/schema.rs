@@ -10,7 +10,7 @@ use prost_reflect::prost_types::{FileDescriptorProto, FileDescriptorSet};
 use prost_reflect::{FileDescriptor, Kind, MessageDescriptor};
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
-use super::known;
+use super::built_in;
 use crate::binary::wire::{self, Fault, Input, write_zigzag};
 use crate::binary::{Document, MAX_DOCUMENTS};
 
@@ -41,6 +41,7 @@ impl Schema {
         let mut outermost = self.file.messages().filter(|message| !is_part(message));
         match (outermost.next(), outermost.next()) {
             (Some(only), None) => Ok(only),
+            _ if self.file.messages().len() == 0 => Err("it defines no message".into()),
             _ => Err(format!(
                 "set the option messageName to one of the schema's messages: {}",
                 message_names(std::slice::from_ref(&self.file))
@@ -190,7 +191,8 @@ impl FileResolver for Resolver {
         }
         let refuse = |cause: String| protox::Error::new(format!("{name}: {cause}"));
         let Some(text) = (self.open)(name).map_err(refuse)? else {
-            let source = known::source(name).ok_or_else(|| protox::Error::file_not_found(name))?;
+            let source =
+                built_in::source(name).ok_or_else(|| protox::Error::file_not_found(name))?;
             return File::from_source(name, &source);
         };
         let mut texts = self.texts.borrow_mut();
