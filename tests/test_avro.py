@@ -201,6 +201,19 @@ def test_keys_have_their_own_subject(server: Server, kafka: Broker, registry: Re
     assert registry.read_avro(plain, key=True) == ["a"] * 2
 
 
+def test_a_tombstone_deletes_by_its_key(server: Server, kafka: Broker, registry: Registry) -> None:
+    for key_schema, key in [("long", 1), (record("Key", id="long"), {"id": 1})]:
+        topic = kafka.topic()
+        [first] = registry.avro(topic, key_schema, [key], key=True)
+        [second] = registry.avro(topic, record("Key", id="int"), [{"id": 2}], key=True)
+        users = [{"id": 1, "n": 1}, {"id": 2, "n": 2}, {"id": 2, "n": 3}]
+        one, *two = registry.avro(topic, record("User", id="long", n="int"), users)
+        topic.send([one, None], key=first)
+        topic.send(two, key=second)
+        server.run(f"CREATE OR REPLACE TABLE t (PRIMARY KEY (id)) {avro(topic, registry.option)}")
+        assert server.rows("SELECT * FROM t") == [(2, 3)]
+
+
 def test_bad_records_follow_on_error(server: Server, kafka: Broker, registry: Registry) -> None:
     topic = kafka.topic()
     [good] = registry.avro(topic, record("R", n="long", s="string"), [{"n": 1, "s": "a"}])

@@ -142,7 +142,7 @@ def test_wrong_definitions_are_refused(
     }.items():
         assert expected in server.refusal(f"CREATE TABLE t {topic.options(options, json=False)}")
     wrong_path = registry.option.replace(API, "/elsewhere")
-    error = server.error(f"CREATE TABLE t (n INT) {avro(topic, wrong_path)}; SELECT * FROM t")
+    error = server.error(f"CREATE TABLE t (n INT) {avro(topic, wrong_path)}")
     assert "not as a schema registry" in str(error)
 
 
