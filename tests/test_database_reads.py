@@ -33,7 +33,7 @@ def test_mistakes_are_named_when_the_table_is_created(server: Server, database: 
     assert "must be like" in error(url="jdbc:oracle://me:hunter2@127.0.0.1/db")
     assert "Did you mean 'sslmode'" in error(url=f"{database.url}?password=hunter2&ssl_mod=require")
     assert 'no column "idd"' in error("idd INT")
-    assert "cast it to STRING" in error("id INTERVAL DAY")
+    assert "cast it to STRING" in error("id VOID")
     assert "only one of" in error(query="SELECT 1")
 
     options = database.options(dbtable_expr="concat('t', dya)")
