@@ -145,7 +145,7 @@ def test_backfill_shows_its_rate_and_time_left(repl: Repl, server: Server, state
     for _ in range(20):
         server.put("t", rows)
     repl.start(statement.format(slow="crc32(sha2(repeat(s, 2), 256))"))
-    repl.terminal.expect(r"\[#*-+\] +\d+%  [\d,]+ rows, [\d,]+/s, \d+ \w+ left")
+    repl.terminal.expect(r"\[#*-+\] +\d+%  [\d,]+ rows, [\d,]+/s, [1-9]\d* \w+ left")
     repl.interrupt()
     assert "left" not in repl.text()
 

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use indicatif::{HumanCount, HumanDuration, ProgressBar};
+use indicatif::{HumanCount, HumanDuration};
 use rillway_engine::Progress;
 
 use super::footer;
@@ -43,8 +43,8 @@ fn stdout_is_piped() -> bool {
 struct Bar {
     /// The rows that were read when there was last no backlog.
     start: u64,
-    /// Never drawn: it estimates the rate and the time left.
-    estimator: Option<ProgressBar>,
+    /// When the bar appeared, and its count then. The rate is the mean since.
+    first_shown: Option<(Instant, u64)>,
 }
 
 impl Bar {
@@ -56,16 +56,12 @@ impl Bar {
             None => read >= LEAST_BACKLOG,
         };
         if !is_behind || read == 0 {
-            (self.start, self.estimator) = (rows, None);
+            (self.start, self.first_shown) = (rows, None);
             return None;
         }
-        let estimator = self.estimator.get_or_insert_with(|| {
-            let estimator = ProgressBar::hidden().with_position(read);
-            estimator.reset_eta();
-            estimator
-        });
-        estimator.set_position(read);
-        let rate = estimator.per_sec();
+        let (since, read_before) = *self.first_shown.get_or_insert((Instant::now(), read));
+        let seconds = since.elapsed().max(INTERVAL).as_secs_f64();
+        let rate = read.saturating_sub(read_before) as f64 / seconds;
         Some(describe(read, rows_left, (rate >= 1.0).then_some(rate)))
     }
 }

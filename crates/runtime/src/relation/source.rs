@@ -44,7 +44,7 @@ struct RelationSource {
     watermark: i64,
     /// A batch up to this size goes into one step, whatever the step's limit.
     whole_batch_bytes: usize,
-    /// Of the last two polls that gave rows, the latest first. It may not be decoded yet.
+    /// Of the last poll that gave rows, which may not be decoded yet, and of an earlier one.
     samples: [Sample; 2],
     _wake: Waker,
 }
@@ -109,7 +109,10 @@ impl Source for RelationSource {
             return Ok(vec![self.chunk(head.last, (0, 0), None)]);
         }
         if let Some(((first, ..), (last, ..))) = parts.first().zip(parts.last()) {
-            self.samples.swap(0, 1);
+            // A bounded read polls far ahead of decoding, so the latest may say nothing yet.
+            if self.samples[1].batches == 0 || self.samples[0].rows.load(Ordering::Relaxed) > 0 {
+                self.samples.swap(0, 1);
+            }
             self.samples[0] = Sample {
                 batches: last - first + 1,
                 rows: Arc::default(),
