@@ -16,7 +16,7 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// `batch` has the projected columns. Each origin in the output is the number of a row in it.
-    pub fn run(&self, batch: &RecordBatch, now: i64) -> Result<Output> {
+    pub fn run(&self, batch: &RecordBatch, now: i64) -> Result<Output<'static>> {
         let tick = Tick {
             late_before: NO_WATERMARK,
             watermark: NO_WATERMARK,
