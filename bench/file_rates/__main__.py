@@ -5,7 +5,7 @@ import os
 import shutil
 import statistics
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import perf_counter
 
@@ -15,6 +15,7 @@ from pyarrow import orc
 
 from file_rates.formats import FORMATS, Format
 from harness.process import BINARY, ROOT, Server
+from harness.values import Row
 from nexmark.generate import data_set
 
 STREAMED = "EMIT COMPLETE TRIGGER AVAILABLE NOW"
@@ -34,7 +35,7 @@ def parse_args() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def median_seconds(runs: list[Callable[[], object]], repeat: int) -> list[float]:
+def median_seconds(runs: Sequence[Callable[[], object]], repeat: int) -> list[float]:
     """The runs take turns, so that a change in the machine's speed touches all of them."""
     times: list[list[float]] = [[] for _ in runs]
     for _ in range(repeat):
@@ -50,7 +51,7 @@ def read(format: Format, server: Server, db: duckdb.DuckDBPyConnection, repeat: 
     server.run("DROP TABLE IF EXISTS t", format.table("t", path))
     ours = f"SELECT {format.totals('octet_length', 'second')} FROM t"
 
-    def peer() -> object:
+    def peer() -> list[Row]:
         # DuckDB reads no ORC, so pyarrow decodes that for it.
         if format.format == "orc":
             db.register("decoded", orc.read_table(path))
@@ -58,7 +59,8 @@ def read(format: Format, server: Server, db: duckdb.DuckDBPyConnection, repeat: 
         return db.sql(f"SELECT {format.totals('strlen', 'second')} FROM {scan}").fetchall()
 
     runs = [lambda: server.rows(ours), lambda: server.rows(f"{ours} {STREAMED}"), peer]
-    answers = [run() for run in runs]
+    # A stream also gives its totals so far.
+    answers = [run()[-1] for run in runs]
     assert answers == [answers[2]] * 3, answers
     bounded, stream, theirs = median_seconds(runs, repeat)
     seconds = f"{bounded:.2f} | {stream:.2f} | {theirs:.2f}"
