@@ -299,8 +299,12 @@ fn errors_give_the_place_and_the_nearest_keyword() {
             "line 1, column 24: \"A\" is named twice; names ignore case",
         ),
         (
-            "CREATE CONNECTION c WITH (password 'x')",
+            "CREATE CONNECTION c WITH (username 'x')",
             "line 1, column 36: expected \"=\", found a string",
+        ),
+        (
+            "CREATE CONNECTION c WITH (password 'x')",
+            "line 1, column 36: write password = '…' or password = SECRET name, then a comma or \")\"",
         ),
     ];
     for (sql, expected) in cases {

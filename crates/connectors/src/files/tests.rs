@@ -215,10 +215,10 @@ fn each_csv_file_has_its_own_header() {
     append(&folder.path().join("b.csv"), "\u{feff}n\r\n3");
     let table = table(folder.path(), &[("format", "csv"), ("header", "true")]).unwrap();
     for bytes in 1..20 {
-        assert_eq!(
-            read_on(&table, &mut Position::new(), bytes).unwrap(),
-            ["1", "2", "3"]
-        );
+        // The files are read side by side.
+        let mut seen = read_on(&table, &mut Position::new(), bytes).unwrap();
+        seen.sort();
+        assert_eq!(seen, ["1", "2", "3"]);
     }
 }
 
