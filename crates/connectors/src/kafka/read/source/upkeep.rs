@@ -51,11 +51,9 @@ impl KafkaSource {
         }
         for mut reader in std::mem::take(&mut self.readers) {
             let topic = &*reader.from.topic;
-            let ids = [&self.topic_ids, &listing.topic_ids]
-                .map(|ids| ids.get(topic).filter(|&&id| id != (0, 0)));
             reader.missing_since = (!listing.partitions.contains(&reader.from))
                 .then(|| reader.missing_since.unwrap_or_else(Instant::now));
-            if matches!(ids, [Some(old), Some(new)] if old != new) {
+            if differ(self.topic_ids.get(topic), listing.topic_ids.get(topic)) {
                 let what = format!("topic {topic} was deleted and made again");
                 self.accept_loss(reader.id, &reader.from, reader.next, &what)?;
             } else if reader
@@ -119,6 +117,12 @@ impl KafkaSource {
                 self.seek(place, next)?;
                 Err(self.fetcher.unavailable(format!("{from}: {cause}")))
             }
+            Trouble::OffsetGone if self.was_made_again(&from.topic)? => {
+                // Left to the listing, which would otherwise start on the new topic a second time.
+                self.monitor.mark()?;
+                (self.wake)();
+                Ok(())
+            }
             Trouble::OffsetGone => {
                 let Range { start, end } = self.monitor.cluster().extent(&from)?;
                 let what = match start - next {
@@ -140,6 +144,12 @@ impl KafkaSource {
         }
     }
 
+    fn was_made_again(&self, topic: &str) -> Result<bool> {
+        let found = self.monitor.cluster().describe(&[topic.to_owned()])?;
+        let id = found.first().map(|found| &found.id);
+        Ok(differ(self.topic_ids.get(topic), id))
+    }
+
     fn seek(&mut self, place: usize, offset: i64) -> Result<()> {
         let reader = &mut self.readers[place];
         reader.next = offset;
@@ -148,4 +158,10 @@ impl KafkaSource {
             .seek(offset)
             .map_err(|error| self.table.fatal(format!("{}: {error}", reader.from)))
     }
+}
+
+/// An old broker gives every topic the id zero.
+fn differ(old: Option<&(i64, i64)>, new: Option<&(i64, i64)>) -> bool {
+    let ids = [old, new].map(|id| id.filter(|&&id| id != (0, 0)));
+    matches!(ids, [Some(old), Some(new)] if old != new)
 }
