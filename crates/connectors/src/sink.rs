@@ -88,6 +88,16 @@ pub trait Sink: Send {
     /// Writes the payloads in order, and returns once they are durable.
     fn commit(&mut self, payloads: Vec<Payload>, marker: Marker) -> Result<()>;
 
+    /// For a sink that is not transactional: like `commit`, but it may return early and say so.
+    fn send(&mut self, payloads: Vec<Payload>, marker: Marker) -> Result<bool> {
+        self.commit(payloads, marker).map(|()| false)
+    }
+
+    /// Returns once all that `send` was given is durable.
+    fn confirm(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Takes payloads of a bounded insert that is too large for memory, ahead of its one `commit`.
     /// Returns whether they stay out of sight until then, and are undone if that never comes.
     fn write_ahead(&mut self, payloads: Vec<Payload>) -> Result<bool> {

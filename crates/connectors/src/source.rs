@@ -113,6 +113,11 @@ pub trait Chunk: Send + Sync {
 
     fn decode(&self) -> Result<Decoded>;
 
+    /// The same rows, in parts that stay in the processor's cache even if the chunk is large.
+    fn parts(&self) -> Box<dyn Iterator<Item = Result<Decoded>> + '_> {
+        Box::new(std::iter::once_with(|| self.decode()))
+    }
+
     /// Whether its malformed records follow `on_error`. Otherwise they are always set aside.
     fn malformed_stops(&self) -> bool {
         true

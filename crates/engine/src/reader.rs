@@ -16,9 +16,9 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use rillway_connectors::{Chunk, Limit, SourceRequest};
+use rillway_connectors::{Chunk, Decoded, Limit, SourceRequest};
 use rillway_operators::make_batch;
 use rillway_runtime::{Endpoint, Input};
 use tokio::sync::mpsc;
@@ -178,14 +178,16 @@ impl PartitionStream for Scan {
                 let _lives_as_long_as_the_stream = &meter;
                 let (scan, progress) = (scan.clone(), progress.clone());
                 blocking(move || {
-                    let rows = scan.decode(&*chunk, number)?;
-                    progress.lock().decoded(&*chunk, rows.num_rows());
-                    Ok(rows)
+                    let batches = scan.decode(&*chunk, number)?;
+                    let rows = batches.iter().map(RecordBatch::num_rows).sum();
+                    progress.lock().decoded(&*chunk, rows);
+                    Ok(stream::iter(batches).map(Ok))
                 })
             });
         let ending = stream::once(polling).filter_map(async |polled| polled.err().map(Err));
         let batches = decoding
             .buffered(in_flight)
+            .try_flatten()
             .chain(ending)
             .map(|batch| Ok(batch?));
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
@@ -230,9 +232,24 @@ impl Scan {
         Ok(())
     }
 
-    fn decode(&self, chunk: &dyn Chunk, number: usize) -> Result<RecordBatch> {
+    fn decode(&self, chunk: &dyn Chunk, number: usize) -> Result<Vec<RecordBatch>> {
+        if let Some(layout) = &self.changes {
+            let decoded = self.checked(chunk, chunk.decode()?)?;
+            return Ok(vec![layout.changes(
+                &decoded.batch,
+                decoded.diffs,
+                number,
+            )?]);
+        }
+        let batches = chunk.parts().map(|decoded| {
+            let (_, columns, rows) = self.checked(chunk, decoded?)?.batch.into_parts();
+            Ok(make_batch(&self.schema, columns, rows)?)
+        });
+        batches.collect()
+    }
+
+    fn checked(&self, chunk: &dyn Chunk, decoded: Decoded) -> Result<Decoded> {
         let Input { table, policy, .. } = &self.reader.input;
-        let decoded = chunk.decode()?;
         if self.changes.is_none() && decoded.diffs.iter().flatten().any(|&diff| diff < 0) {
             return Err(Error::invalid(format!(
                 "table \"{table}\" holds retractions. Read it through a materialized view."
@@ -248,10 +265,6 @@ impl Scan {
             }
             self.reader.left_out.0.lock().get_or_insert((0, first)).0 += decoded.malformed.len();
         }
-        if let Some(layout) = &self.changes {
-            return Ok(layout.changes(&decoded.batch, decoded.diffs, number)?);
-        }
-        let (_, columns, rows) = decoded.batch.into_parts();
-        Ok(make_batch(&self.schema, columns, rows)?)
+        Ok(decoded)
     }
 }

@@ -61,8 +61,9 @@ impl RecordDecoder {
     pub fn reserve(&mut self, rows: usize) {
         match self {
             Self::Json(decoder) => decoder.reserve(rows),
+            Self::Csv(decoder) => decoder.reserve(rows),
             Self::Binary(decoder) => decoder.reserve(rows),
-            _ => {}
+            Self::Text(..) => {}
         }
     }
 

@@ -9,6 +9,7 @@ pub mod ipc;
 pub mod json;
 mod lines;
 mod malformed;
+mod scan;
 mod time;
 
 pub use format::{Format, RecordDecoder, RecordEncoder};

@@ -53,6 +53,7 @@ pub struct Change<'a> {
 pub struct Delta {
     bytes: Vec<u8>,
     entries: Vec<Entry>,
+    fresh_bytes: usize,
 }
 
 struct Entry {
@@ -68,6 +69,7 @@ impl Delta {
         Self {
             bytes: Vec::with_capacity(other.bytes.len() / 8 * 9),
             entries: Vec::with_capacity(other.entries.len() / 8 * 9),
+            fresh_bytes: 0,
         }
     }
 
@@ -82,6 +84,19 @@ impl Delta {
             value_end: Some(self.bytes.len()),
             due,
         });
+    }
+
+    /// Notes that the backing has no value for the key that was last put.
+    pub fn mark_fresh(&mut self) {
+        self.fresh_bytes += self
+            .entries
+            .last()
+            .map_or(0, |last| self.bytes.len() - last.start);
+    }
+
+    /// The size of the keys and values that are known to replace nothing.
+    pub fn fresh_bytes(&self) -> usize {
+        self.fresh_bytes
     }
 
     pub fn delete(&mut self, key: &[u8]) {

@@ -79,15 +79,29 @@ pub struct Output<'a> {
     pub rows: Vec<Rows>,
     pub set_aside: Vec<SetAside>,
     /// Takes rows before the operator returns. Without it they stay in `rows`.
-    pub downstream: Option<&'a mut dyn FnMut(Rows) -> Result<()>>,
+    pub downstream: Option<&'a mut Downstream<'a>>,
 }
+
+/// Is also told whether the rows were multiplied from fewer, which has a limit.
+pub type Downstream<'a> = dyn FnMut(Rows, bool) -> Result<()> + 'a;
 
 impl Output<'_> {
     /// Emits rows and hands them on at once, for an operator that can give far more than it takes.
     pub fn pass_on(&mut self, rows: Rows) -> Result<()> {
         self.emit(rows);
+        self.drain(true)
+    }
+
+    /// Hands on the rows so far, so that much state is never in memory a second time as rows.
+    pub fn hand_on(&mut self) -> Result<()> {
+        self.drain(false)
+    }
+
+    fn drain(&mut self, are_multiplied: bool) -> Result<()> {
         match &mut self.downstream {
-            Some(downstream) => self.rows.drain(..).try_for_each(downstream),
+            Some(downstream) => {
+                (self.rows.drain(..)).try_for_each(|rows| downstream(rows, are_multiplied))
+            }
             None => Ok(()),
         }
     }

@@ -16,6 +16,9 @@ use crate::run::{Run, Segments};
 use crate::shelf::{Listed, Listing, Shelf};
 use crate::{Log, Overflow, Table, TableSnapshot, Transaction, backup, commit};
 
+/// Holding more would only be a second copy of what is about to be written.
+const MAX_UNSEALED_BYTES: usize = 96 << 20;
+
 /// An open data directory. It closes with its last clone.
 #[derive(Clone)]
 pub struct Store(Arc<Opened>);
@@ -78,7 +81,7 @@ impl Store {
             segments,
             compactor: Compactor::default(),
             unsealed_bytes: Arc::default(),
-            unsealed_limit: memory / 4,
+            unsealed_limit: (memory / 4).min(MAX_UNSEALED_BYTES),
             shelves: Mutex::new(shelves),
             closed: AtomicBool::new(false),
         });

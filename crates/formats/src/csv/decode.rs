@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Fields};
 use arrow::error::ArrowError;
 
 use super::cells::Cell;
+use super::plain::Plain;
 use super::{Dialect, respell};
 use crate::Malformed;
 use crate::columns::scalar::{Integer, Token, expectation, push_token};
@@ -19,6 +20,7 @@ pub struct Decoder {
     width: usize,
     /// The places in a record that are decoded, each with its column.
     targets: Vec<(usize, usize)>,
+    plain: Option<Plain>,
     cells: Vec<Cell>,
     scratch: String,
 }
@@ -38,7 +40,7 @@ impl Decoder {
             )));
         }
         let mut members = Members::new(fields, options)?;
-        let targets = places
+        let targets: Vec<_> = places
             .iter()
             .enumerate()
             .filter_map(|(place, name)| Some((place, members.keys.field(place, name)?)))
@@ -47,16 +49,37 @@ impl Decoder {
             dialect: dialect.clone(),
             members,
             width: places.len(),
+            plain: Plain::new(dialect, places.len(), &targets),
             targets,
             cells: Vec::new(),
             scratch: String::new(),
         })
     }
 
+    /// Makes room for `rows` in all, taking those so far as a sample of their size.
+    pub fn reserve(&mut self, rows: usize) {
+        (self.members.columns.iter_mut()).for_each(|column| column.reserve(rows));
+    }
+
+    #[cfg(test)]
+    pub(super) fn without_shortcut(self) -> Self {
+        Self {
+            plain: None,
+            ..self
+        }
+    }
+
     /// Appends one row, or none if the record is malformed. If `permissive`, what cannot be read
     /// is NULL.
     pub fn push(&mut self, record: &[u8], permissive: bool) -> Result<(), Malformed> {
-        match self.read(record.strip_suffix(b"\n").unwrap_or(record), permissive) {
+        let record = record.strip_suffix(b"\n").unwrap_or(record);
+        if let Some(plain) = &mut self.plain
+            && plain.read(record, &mut self.members)
+        {
+            self.members.end_row();
+            return Ok(());
+        }
+        match self.read(record, permissive) {
             Err(malformed) if !permissive => {
                 self.members.truncate(self.members.rows);
                 return Err(malformed);

@@ -4,6 +4,7 @@ mod cells;
 mod decode;
 mod encode;
 mod guess;
+mod plain;
 mod respell;
 #[cfg(test)]
 mod tests;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use chrono_tz::Tz;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -124,6 +124,25 @@ proptest! {
             decoder.push(record, false).unwrap();
         }
         prop_assert_eq!(RecordBatch::from(decoder.finish().unwrap()), batch);
+    }
+
+    #[test]
+    fn the_shortcut_reads_as_the_general_reader_does(
+        cells in prop::collection::vec(r#"(|"|""|\\| |-|0|7|123456789|99999999999|1\.0|1e2|a|é|NA|2024-03-05 10:00:01){1,3}|"[a7,\\ ]{0,3}"|[0-9]{1,9}|"#, 3..6),
+        separator in prop::sample::select(vec![",", "\t", " "]),
+        null_value in prop::sample::select(vec!["", "NA", "7"]),
+        quote in prop::option::weighted(0.8, Just(b'"')),
+        is_permissive: bool,
+    ) {
+        let kinds = [DataType::Int32, DataType::Utf8, DataType::Float64, DataType::Timestamp(TimeUnit::Microsecond, None)];
+        let fields = kinds.into_iter().zip(["n", "s", "x", "t"]).map(|(kind, name)| Field::new(name, kind, true));
+        let dialect = Dialect { separator: separator.into(), null_value: null_value.into(), quote, ..Dialect::default() };
+        let fields: Fields = fields.collect();
+        let outcome = |mut decoder: Decoder| {
+            let pushed = decoder.push(cells.join(separator).as_bytes(), is_permissive);
+            (pushed.map_err(|fault| fault.to_string()), decoder.finish().unwrap())
+        };
+        prop_assert_eq!(outcome(decoder(&fields, &dialect)), outcome(decoder(&fields, &dialect).without_shortcut()));
     }
 
     #[test]

@@ -13,8 +13,8 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use base64::prelude::BASE64_STANDARD;
 use chrono_tz::Tz;
 
-use super::scan::plain_len;
 use crate::EpochUnit;
+use crate::scan::plain_len;
 use crate::time::write_timestamp;
 
 /// Writes a timestamp's microseconds, or a date's days, in a declared pattern.

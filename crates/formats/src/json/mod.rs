@@ -2,7 +2,6 @@
 
 mod decode;
 mod encode;
-mod scan;
 #[cfg(test)]
 mod tests;
 

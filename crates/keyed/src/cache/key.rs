@@ -45,6 +45,7 @@ impl Key {
             && match key.len() {
                 16..=32 => ends::<16>(own) == ends(key),
                 8..16 => ends::<8>(own) == ends(key),
+                ..8 => own.iter().zip(key).all(|(a, b)| a == b),
                 _ => own == key,
             }
     }

@@ -202,6 +202,9 @@ impl<S: SlotState> Cache<S> {
                     write_value(&(entry.due != NEVER).then_some(entry.due), bytes);
                     self.state.store(slot, bytes);
                 });
+                if !entry.stored {
+                    delta.mark_fresh();
+                }
             }
             if delta.bytes() >= DELTA_BYTES {
                 let next = Delta::with_room_of(&delta);

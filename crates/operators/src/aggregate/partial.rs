@@ -51,8 +51,13 @@ impl Partial {
             return Ok(());
         }
         let (columns, inputs) = (rows.batch.columns(), self.plan.inputs.clone());
-        let keys = self.codec.encode_rows(&columns[..inputs.start], rows.len());
-        let slots: Vec<_> = keys.iter().map(|key| self.index.insert(key).0).collect();
+        let slots = match &columns[..inputs.start] {
+            [] => vec![self.index.insert(&[]).0; rows.len()],
+            keys => {
+                let keys = self.codec.encode(keys);
+                keys.iter().map(|key| self.index.insert(key).0).collect()
+            }
+        };
         self.accumulators.grow(self.index.slot_count());
         self.accumulators.update(&columns[inputs], &slots, None);
         self.folded_rows += rows.len();

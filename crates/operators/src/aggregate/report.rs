@@ -160,7 +160,8 @@ impl Reporter {
             self.batch(cache, &slots, results.columns.clone())?,
             wanted,
             output,
-        )
+        )?;
+        output.hand_on()
     }
 
     fn last_result(&self, mark: Mark) -> Option<&[u8]> {

@@ -3,6 +3,7 @@
 mod emit;
 mod held;
 mod lookup;
+mod pack;
 mod probe;
 mod symmetric;
 mod temporal;

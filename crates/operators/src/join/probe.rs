@@ -10,7 +10,7 @@ use datafusion::physical_expr::utils::collect_columns;
 use hashbrown::HashMap;
 use rillway_keyed::Slot;
 
-use super::Join;
+use super::{Join, pack};
 use crate::sorted::{Listing, Trees};
 use crate::{Expr, Output, Result, Rows, Tick, evaluate, make_batch};
 
@@ -47,19 +47,22 @@ impl Candidates {
             None => {
                 let start = self.stored.len();
                 trees.scan(root, &[tag], |entry, tally| {
-                    if entry[0] == tag {
-                        self.listing.push(entry, head);
-                        self.stored.push(Stored {
-                            root,
-                            copies: tally.count,
-                            matches: tally.note,
-                        });
+                    if entry[0] != tag {
+                        return false;
                     }
-                    entry[0] == tag
+                    match pack::rows(&entry[head as usize..]) {
+                        Some(rows) => rows.for_each(|row| self.listing.push(row, 0)),
+                        None => self.listing.push(entry, head),
+                    }
+                    let stored = Stored {
+                        root,
+                        copies: tally.count,
+                        matches: tally.note,
+                    };
+                    self.stored.resize(self.listing.len(), stored);
+                    true
                 })?;
-                if start < self.stored.len() {
-                    self.listed.insert(root, start..self.stored.len());
-                }
+                self.listed.insert(root, start..self.stored.len());
                 start..self.stored.len()
             }
         };

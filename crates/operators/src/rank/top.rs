@@ -173,7 +173,7 @@ impl Top {
                 .then(|| Int8Array::from_iter_values(diffs)),
             origins: None,
         });
-        Ok(())
+        output.hand_on()
     }
 }
 

@@ -155,6 +155,7 @@ impl Sessions {
             let owed: Vec<_> = owed.collect();
             let (batch, results) = self.rows_of(&owed)?;
             results.emit(batch, results.succeeded(owed.len()), output)?;
+            output.hand_on()?;
         }
         Ok(())
     }

@@ -66,10 +66,16 @@ impl Deadlines {
         pick: impl Fn(i64, i64) -> i64,
     ) -> Result<Vec<Option<i64>>> {
         for deadline in &self.0 {
-            for (folded, time) in folded.iter_mut().zip(&instants(&columns[deadline.column])?) {
-                *folded = folded
-                    .zip(time)
-                    .map(|(a, b)| pick(a, b.saturating_add(deadline.delay)));
+            let times = instants(&columns[deadline.column])?;
+            for (folded, time) in folded.iter_mut().zip(times.values()) {
+                if let Some(folded) = folded {
+                    *folded = pick(*folded, time.saturating_add(deadline.delay));
+                }
+            }
+            if let Some(nulls) = times.nulls() {
+                (!nulls.inner())
+                    .set_indices()
+                    .for_each(|row| folded[row] = None);
             }
         }
         Ok(folded)

@@ -119,10 +119,13 @@ impl Page {
             // Pages are most of a join's memory, so they grow by less than a vector's doubling.
             self.0.reserve_exact(end + size + end / 3 - self.0.len());
         }
-        self.0.resize(end + size, 0);
-        self.0.copy_within(at..end, at + size);
+        self.0.resize(end + BYTES, 0);
+        self.0.extend_from_slice(bytes);
+        if at < end {
+            self.0.copy_within(at..end, at + size);
+            self.0[at + BYTES..at + size].copy_from_slice(bytes);
+        }
         self.0[at..at + COUNT].copy_from_slice(&(bytes.len() as u32).to_le_bytes());
-        self.0[at + BYTES..at + size].copy_from_slice(bytes);
         self.set_tally(at, tally);
         self.0[ENTRIES] += 1;
     }
@@ -188,10 +191,15 @@ impl Page {
     }
 }
 
-/// Byte order. Most entries differ within their first word, which spares a call to `memcmp`.
+/// Byte order. Most entries differ within their first words, which spares a call to `memcmp`.
+#[inline]
 fn compare(a: &[u8], b: &[u8]) -> Ordering {
-    match (a.first_chunk(), b.first_chunk()) {
-        (Some(x), Some(y)) if x != y => u64::from_be_bytes(*x).cmp(&u64::from_be_bytes(*y)),
-        _ => a.cmp(b),
+    if a.first() != b.first() {
+        return a.first().cmp(&b.first());
+    }
+    let words = a.as_chunks().0.iter().zip(b.as_chunks().0);
+    match words.take(4).find(|(x, y)| x != y) {
+        Some((x, y)) => u64::from_be_bytes(*x).cmp(&u64::from_be_bytes(*y)),
+        None => a.cmp(b),
     }
 }

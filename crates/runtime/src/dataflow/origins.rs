@@ -1,5 +1,7 @@
 //! From rows that were set aside back to the records they came from.
 
+use std::ops::Range;
+
 use arrow::array::UInt64Array;
 use rillway_connectors::Original;
 use rillway_operators::Rows;
@@ -8,9 +10,9 @@ use super::step::ScanChunk;
 use crate::Result;
 
 /// An origin is a chunk's place in its step above a row's place in that chunk.
-pub(super) fn of_chunk(chunk: usize, rows: usize) -> UInt64Array {
+pub(super) fn of_chunk(chunk: usize, rows: Range<usize>) -> UInt64Array {
     let first = (chunk as u64) << 32;
-    UInt64Array::from_iter_values(first..first + rows as u64)
+    UInt64Array::from_iter_values(first + rows.start as u64..first + rows.end as u64)
 }
 
 /// Each record behind `rows`, once, with the scan that read it. A row that stands for many

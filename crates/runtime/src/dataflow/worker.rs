@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use arrow::array::{AsArray, UInt32Array};
-use rillway_connectors::{Encoded, Encoder};
+use rillway_connectors::{Chunk, Encoded, Encoder};
 use rillway_keyed::{Backing, Pacing, key_groups, owner};
 use rillway_operators::{
     Cause, Operator, OperatorError, Output, Placement, Routing, Rows, SetAside, Tick,
@@ -170,40 +170,48 @@ impl Pass<'_> {
         }
         while let Some((index, ScanChunk { scan, chunk })) = self.step.claim() {
             self.order.chunk = index;
-            let started = Instant::now();
-            let decoded = chunk.decode()?;
-            let work = &mut self.report.nodes[self.topology.scans[*scan]];
+            self.read_chunk(*scan, &**chunk)?;
+        }
+        self.order.chunk = self.step.slice.chunks.len();
+        Ok(())
+    }
+
+    fn read_chunk(&mut self, scan: usize, chunk: &dyn Chunk) -> Result<()> {
+        if let Some(watermark) = chunk.watermark() {
+            let mut clocks = self.topology.clocks.iter();
+            if let Some(clock) = clocks.position(|spec| spec.inherited && spec.scan == scan) {
+                let span = Span {
+                    least: watermark,
+                    greatest: watermark,
+                    disordered: false,
+                };
+                self.record_span(clock, span);
+            }
+        }
+        let (node, mut read, mut started) = (self.topology.scans[scan], 0, Instant::now());
+        for decoded in chunk.parts() {
+            let decoded = decoded?;
+            let work = &mut self.report.nodes[node];
             work.busy += started.elapsed();
             work.rejected += decoded.malformed.len() as u64;
             let length = decoded.batch.num_rows();
             self.report.rows_in += (length + decoded.malformed.len()) as u64 + decoded.skipped;
             for (original, reason) in decoded.malformed {
                 let row = SetAsideRow::new(false, original, reason);
-                self.reject(chunk.malformed_stops(), Some(*scan), row);
-            }
-            if let Some(watermark) = chunk.watermark() {
-                let mut clocks = self.topology.clocks.iter();
-                if let Some(clock) = clocks.position(|spec| spec.inherited && spec.scan == *scan) {
-                    let span = Span {
-                        least: watermark,
-                        greatest: watermark,
-                        disordered: false,
-                    };
-                    self.record_span(clock, span);
-                }
+                self.reject(chunk.malformed_stops(), Some(scan), row);
             }
             if length > 0 {
                 let rows = Rows {
                     batch: decoded.batch,
                     diffs: decoded.diffs.map(Into::into),
-                    origins: Some(origins::of_chunk(index, length)),
+                    origins: Some(origins::of_chunk(self.order.chunk, read..read + length)),
                 };
-                self.forward(self.topology.scans[*scan], rows)?;
+                self.forward(node, rows)?;
                 let counts = self.future_rows.iter_mut().map(std::mem::take);
                 self.report.rows_future += counts.max().unwrap_or(0);
             }
+            (read, started) = (read + length, Instant::now());
         }
-        self.order.chunk = self.step.slice.chunks.len();
         Ok(())
     }
 
@@ -241,11 +249,11 @@ impl Pass<'_> {
         };
         let (tick, started) = (self.tick, Instant::now());
         let (mut spent_downstream, mut failure) = (Duration::ZERO, None);
-        let mut downstream = |rows| {
+        let mut downstream = |rows, are_multiplied| {
             let started = Instant::now();
-            self.fan_out.depth += 1;
+            self.fan_out.depth += usize::from(are_multiplied);
             let forwarded = self.forward(node, rows);
-            self.fan_out.depth -= 1;
+            self.fan_out.depth -= usize::from(are_multiplied);
             spent_downstream += started.elapsed();
             forwarded.map_err(|cause| OperatorError::Limit(failure.insert(cause).to_string()))
         };

@@ -16,6 +16,8 @@ const REST_FACTOR: u32 = 9;
 /// This much of a commit is taken to be waiting for the disk, which costs no CPU.
 const SYNC_ALLOWANCE: Duration = Duration::from_millis(20);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+/// For a sink that has its results already. A commit then only bounds what a crash repeats.
+const SHORTEST_INTERVAL_IF_EAGER: Duration = Duration::from_millis(250);
 /// The longest rest when quiet, and the shortest in a backlog.
 const USUAL_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
@@ -36,10 +38,11 @@ pub(super) struct Commits {
     ended: bool,
     last_started: Instant,
     rest: Duration,
+    shortest_rest: Duration,
 }
 
 impl Commits {
-    pub fn start(mut committer: Committer, wake: Waker) -> Result<Self> {
+    pub fn start(mut committer: Committer, is_eager: bool, wake: Waker) -> Result<Self> {
         let (tasks, queue) = unbounded();
         let (outcome, outcomes) = unbounded();
         let thread = crate::spawn("committer", move || {
@@ -61,6 +64,10 @@ impl Commits {
             ended: false,
             last_started: Instant::now(),
             rest: Duration::ZERO,
+            shortest_rest: match is_eager {
+                true => SHORTEST_INTERVAL_IF_EAGER,
+                false => SHORTEST_INTERVAL,
+            },
         })
     }
 
@@ -68,7 +75,7 @@ impl Commits {
     pub fn due(&self, backlog: bool) -> Option<Instant> {
         let rest = match backlog {
             true => self.rest.clamp(USUAL_INTERVAL, LONGEST_INTERVAL),
-            false => self.rest.clamp(SHORTEST_INTERVAL, USUAL_INTERVAL),
+            false => self.rest.clamp(self.shortest_rest, USUAL_INTERVAL),
         };
         self.in_flight.is_none().then_some(self.last_started + rest)
     }

@@ -133,7 +133,7 @@ impl<'a> Driver<'a> {
         let clocks = Clocks::restore(&topology.clocks, &checkpoint.clocks, checkpoint.closing_to);
         Ok(Self {
             dataflow: Dataflow::start(blueprints, job.workers)?,
-            commits: Commits::start(committer, control.wake.clone())?,
+            commits: Commits::start(committer, outputs.is_eager(), control.wake.clone())?,
             cache: runtime.memory.cache_share(job.cache, &control.wake),
             evicted: true,
             job,
@@ -360,7 +360,9 @@ impl<'a> Driver<'a> {
         self.outputs
             .gather(report.payloads.into_iter().map(|(_, payload)| payload))?;
         if turn.emit || !self.schedule.batches() {
-            let rejected = self.outputs.deliver(epoch, &self.control.status)?;
+            // While a commit is soon to come, the next step need not wait for the sink.
+            let confirms = turn.commit || !self.may_commit();
+            let rejected = (self.outputs).deliver(epoch, confirms, &self.control.status)?;
             self.triage
                 .judge_rejected(self.job, rejected, &mut self.progress.counters)?;
         }

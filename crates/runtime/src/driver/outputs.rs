@@ -20,6 +20,7 @@ pub(super) struct Outputs {
     pub encoder: Arc<dyn Encoder>,
     /// A sink that takes results without waiting for a commit.
     eager: Option<Box<dyn Sink>>,
+    is_unconfirmed: bool,
     rejections: Rejections,
     relation: Option<Arc<Relation>>,
     overwrite: bool,
@@ -74,6 +75,7 @@ impl Outputs {
         let outputs = Self {
             encoder,
             eager,
+            is_unconfirmed: false,
             rejections,
             relation,
             overwrite,
@@ -127,16 +129,30 @@ impl Outputs {
         Ok(())
     }
 
-    /// Gives an eager sink what has gathered, and returns the rows that it rejected.
-    pub fn deliver(&mut self, epoch: u64, status: &watch::Sender<Status>) -> Result<Vec<Rejected>> {
+    /// Gives an eager sink what has gathered, and returns the rows that it rejected. Unless it
+    /// `confirms`, the sink may still be writing them.
+    pub fn deliver(
+        &mut self,
+        epoch: u64,
+        confirms: bool,
+        status: &watch::Sender<Status>,
+    ) -> Result<Vec<Rejected>> {
         if let Some(sink) = &mut self.eager
-            && !self.unsent.is_empty()
+            && (!self.unsent.is_empty() || confirms && self.is_unconfirmed)
         {
             // A sink that is slow must not make other queries commit early.
             self.share.record(0);
             reach("deliver.before")?;
             let (payloads, marker) = (std::mem::take(&mut self.unsent), Marker { epoch, token: 0 });
-            waiting_for_sink(status, || Ok(sink.commit(payloads, marker)?))?;
+            waiting_for_sink(status, || {
+                if !payloads.is_empty() {
+                    self.is_unconfirmed = sink.send(payloads, marker)?;
+                }
+                if confirms && std::mem::take(&mut self.is_unconfirmed) {
+                    sink.confirm()?;
+                }
+                Ok(())
+            })?;
             reach("deliver.after")?;
         }
         Ok(self.rejections.take_unjudged())

@@ -8,6 +8,9 @@ use crate::run::RunInfo;
 const MIN_RUNS: usize = 8;
 /// A run is rewritten only when newer ones hold this many times its size, which bounds rewriting.
 const GROWTH: u64 = 3;
+/// A merge of more than this is bound by the disk, so it waits until it does far more at once.
+const LARGE_MERGE: u64 = 32 << 20;
+const LARGE_PATIENCE: u64 = 3;
 /// Runs below this size count as equal.
 const SMALL: u64 = 8 << 10;
 /// Less garbage than this is left alone.
@@ -20,10 +23,12 @@ pub(super) fn for_table(runs: &[&RunInfo], bottom: bool) -> Option<Range<usize>>
     if let [oldest, newer @ ..] = runs
         && bottom
     {
-        // Any newer entry may replace an old one, and a tombstone frees far more than its own size.
-        let freed_by_tombstone = 2 * oldest.bytes / oldest.entries.max(1);
-        let weight = |run: &&RunInfo| run.bytes + run.tombstones * freed_by_tombstone;
-        if newer.iter().map(weight).sum::<u64>() >= oldest.bytes.max(MIN_GARBAGE) {
+        // What is not fresh may replace an entry, and a tombstone frees far more than its own size.
+        let freed_by_tombstone = 4 * oldest.bytes / oldest.entries.max(1);
+        let freed =
+            |run: &&RunInfo| run.bytes - run.fresh_bytes + run.tombstones * freed_by_tombstone;
+        let added = oldest.bytes + newer.iter().map(|run| run.fresh_bytes).sum::<u64>();
+        if newer.iter().map(freed).sum::<u64>() >= added.max(MIN_GARBAGE) {
             return Some(0..runs.len());
         }
     }
@@ -62,8 +67,14 @@ pub(crate) fn tier(runs: &[&RunInfo]) -> Option<Range<usize>> {
     let size = |run: &RunInfo| run.bytes.max(SMALL);
     let mut newer: u64 = runs.iter().map(|run| size(run)).sum();
     let start = (0..=runs.len().checked_sub(MIN_RUNS)?).find(|start| {
+        let patience = if newer > LARGE_MERGE {
+            LARGE_PATIENCE
+        } else {
+            1
+        };
         newer -= size(runs[*start]);
-        newer >= GROWTH * size(runs[*start])
+        runs.len() - start >= patience as usize * MIN_RUNS
+            && newer >= patience * GROWTH * size(runs[*start])
     })?;
     Some(start..runs.len())
 }
@@ -72,28 +83,35 @@ pub(crate) fn tier(runs: &[&RunInfo]) -> Option<Range<usize>> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn runs_stay_few_and_are_rewritten_few_times() {
-        const COMMITS: u64 = 20_000;
+    /// The most runs that there are at once, and how often each byte is rewritten.
+    fn grow(commits: u64, bytes: u64, is_fresh: bool) -> (usize, u64) {
         let sized = |bytes| {
             let mut run = RunInfo::default();
-            run.bytes = bytes;
+            (run.bytes, run.fresh_bytes) = (bytes, bytes * u64::from(is_fresh));
             run
         };
-        let (mut runs, mut rewritten) = (Vec::new(), 0);
-        for _ in 0..COMMITS {
-            runs.push(sized(SMALL));
+        let (mut runs, mut most, mut rewritten) = (Vec::new(), 0, 0);
+        for _ in 0..commits {
+            runs.push(sized(bytes));
             while let Some(range) = for_table(&runs.iter().collect::<Vec<_>>(), true) {
                 let bytes = runs[range.clone()].iter().map(|run| run.bytes).sum();
                 rewritten += bytes;
                 runs.splice(range, [sized(bytes)]);
             }
-            assert!(runs.len() <= 24, "{} runs", runs.len());
+            most = most.max(runs.len());
         }
-        assert!(
-            rewritten <= 9 * COMMITS * SMALL,
-            "{}",
-            rewritten / COMMITS / SMALL
-        );
+        (most, rewritten.div_ceil(commits * bytes))
+    }
+
+    #[test]
+    fn runs_stay_few_and_are_rewritten_few_times() {
+        let (most, rewrites) = grow(20_000, SMALL, false);
+        assert!(most <= 24 && rewrites <= 9, "{most} runs, {rewrites} times");
+    }
+
+    #[test]
+    fn a_table_that_only_grows_is_hardly_rewritten() {
+        let (most, rewrites) = grow(1000, 12 << 20, true);
+        assert!(most <= 48 && rewrites <= 2, "{most} runs, {rewrites} times");
     }
 }

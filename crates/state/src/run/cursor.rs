@@ -71,6 +71,7 @@ pub(crate) struct Merge {
     cursors: Vec<Cursor>,
     /// The cursors that have an entry. The last has the least key and, among equals, is the newest.
     order: Vec<usize>,
+    fresh_bytes: u64,
 }
 
 impl Merge {
@@ -80,10 +81,15 @@ impl Merge {
         from: &[u8],
         access: Access,
     ) -> Result<Self> {
-        let cursors = runs.into_iter().map(|run| Cursor::new(run, from, access));
+        let mut fresh_bytes = 0;
+        let cursors = runs.into_iter().map(|run| {
+            fresh_bytes += run.info.fresh_bytes;
+            Cursor::new(run, from, access)
+        });
         let mut merge = Self {
             cursors: cursors.collect::<Result<_>>()?,
             order: Vec::new(),
+            fresh_bytes,
         };
         (0..merge.cursors.len()).for_each(|cursor| merge.enqueue(cursor));
         Ok(merge)
@@ -123,6 +129,7 @@ impl Merge {
         go_on: impl Fn() -> Result<()>,
     ) -> Result<()> {
         let mut entries = 0_u64;
+        writer.add_fresh(self.fresh_bytes);
         while let Some(entry) = self.current() {
             if entries.is_multiple_of(1024) {
                 go_on()?;

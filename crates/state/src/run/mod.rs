@@ -16,6 +16,8 @@ mod reader;
 mod segments;
 mod writer;
 
+use std::fs::File;
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -23,6 +25,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::directory;
+use crate::error::{IoContext, Result};
 use crate::journal::Entries;
 use crate::manifest::{Manifest, Owner, chunk_key};
 pub(crate) use cursor::{Cursor, Merge};
@@ -123,6 +127,18 @@ pub(crate) struct RunInfo {
     pub tombstones: u64,
     pub due: DueRange,
     directory: Extent,
+    /// How much of it replaces nothing in older runs. Unknown, and so zero, after a restart.
+    #[serde(skip)]
+    pub fresh_bytes: u64,
+}
+
+/// Whether a run's file is on disk.
+enum Durability {
+    Synced,
+    /// The file stays open, so that the sync hears of any write that failed.
+    Pending(File),
+    /// A second sync could succeed without the data.
+    Failed,
 }
 
 pub(crate) struct Run {
@@ -133,6 +149,7 @@ pub(crate) struct Run {
     pieces: OnceLock<Vec<Piece>>,
     /// Whether a durable manifest may name this run. If not, its file goes with its last reader.
     listed: AtomicBool,
+    durability: Mutex<Durability>,
     segments: Arc<Segments>,
 }
 
@@ -148,6 +165,7 @@ impl Run {
             owner,
             pieces: OnceLock::new(),
             listed: AtomicBool::new(false),
+            durability: Mutex::new(Durability::Synced),
             segments: Arc::clone(segments),
         }
     }
@@ -169,6 +187,24 @@ impl Run {
         let run = Self::new(segments, manifest.owner, info, chunk);
         run.set_listed(true);
         Arc::new(run)
+    }
+
+    /// Must succeed before a manifest names a run that was left unsynced.
+    pub(crate) fn sync(&self) -> Result<()> {
+        let mut durability = self.durability.lock();
+        let path = || self.segments.path(self.info.id);
+        match std::mem::replace(&mut *durability, Durability::Failed) {
+            Durability::Synced => {}
+            Durability::Pending(file) => {
+                file.sync_data().context("sync", &path())?;
+                directory::sync(&self.segments.dir)?;
+            }
+            Durability::Failed => {
+                Err(io::Error::other("an earlier sync failed")).context("sync", &path())?
+            }
+        }
+        *durability = Durability::Synced;
+        Ok(())
     }
 
     pub(crate) fn set_listed(&self, listed: bool) {

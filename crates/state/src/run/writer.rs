@@ -9,7 +9,9 @@ use bytes::Bytes;
 use rillway_keyed::{Change, NEVER};
 
 use super::block::BlockBuilder;
-use super::{DueRange, Extent, Piece, Run, RunInfo, Segments, checksum, due_key, filter};
+use super::{
+    DueRange, Durability, Extent, Piece, Run, RunInfo, Segments, checksum, due_key, filter,
+};
 use crate::directory::{self, Purpose};
 use crate::error::{IoContext, Result};
 use crate::manifest::{self, Owner};
@@ -108,11 +110,21 @@ impl RunWriter {
 
     /// Ends the run as a chunk if it is small and sled has room, or else as a synced file.
     pub(crate) fn finish(self) -> Result<Arc<Run>> {
-        self.end(true)
+        self.end(true).and_then(synced)
     }
 
     pub(crate) fn finish_as_file(self) -> Result<Arc<Run>> {
-        self.end(false)
+        self.end(false).and_then(synced)
+    }
+
+    /// Spares the writer the wait for the disk: see [`Run::sync`].
+    pub(crate) fn finish_unsynced(self) -> Result<Arc<Run>> {
+        self.end(true)
+    }
+
+    /// Counts bytes of the entries that replace nothing in older runs.
+    pub(crate) fn add_fresh(&mut self, bytes: u64) {
+        self.info.fresh_bytes += bytes;
     }
 
     fn end(mut self, may_be_chunk: bool) -> Result<Arc<Run>> {
@@ -131,15 +143,18 @@ impl RunWriter {
             .then(|| Bytes::copy_from_slice(&output.buffer));
         if chunk.is_none() {
             output.write_out()?;
-            output.keep()?;
         }
-        Ok(Arc::new(Run::new(
-            &output.segments,
-            self.owner,
-            self.info,
-            chunk,
-        )))
+        self.info.fresh_bytes = self.info.fresh_bytes.min(self.info.bytes);
+        let run = Run::new(&output.segments, self.owner, self.info, chunk);
+        if let Some(file) = output.file.take().filter(|_| output.segments.durable) {
+            *run.durability.lock() = Durability::Pending(file);
+        }
+        Ok(Arc::new(run))
     }
+}
+
+fn synced(run: Arc<Run>) -> Result<Arc<Run>> {
+    run.sync().map(|()| run)
 }
 
 /// Blocks of entries, and an index with a key for each that is no less than its last.
@@ -188,7 +203,7 @@ fn separator(low: &[u8], high: &[u8]) -> Option<Vec<u8>> {
     Some([&low[..raised], &[low[raised] + 1]].concat())
 }
 
-/// The run's bytes. A file is made only when needed, and is removed unless it is kept.
+/// The run's bytes. A file is made only when needed, and is removed unless a run takes it.
 struct Output {
     segments: Arc<Segments>,
     run: u64,
@@ -224,18 +239,6 @@ impl Output {
         file.write_all(&self.buffer).context("write", &path)?;
         self.written += self.buffer.len() as u64;
         self.buffer.clear();
-        Ok(())
-    }
-
-    fn keep(&mut self) -> Result<()> {
-        if let Some(file) = &self.file
-            && self.segments.durable
-        {
-            file.sync_data()
-                .context("sync", &self.segments.path(self.run))?;
-            directory::sync(&self.segments.dir)?;
-        }
-        self.file = None;
         Ok(())
     }
 }

@@ -16,6 +16,12 @@ const ENTRY_OVERHEAD: usize = 48;
 /// How many changes are fetched from memory together.
 const READ_AHEAD: usize = 32;
 
+/// Fewer keys with one prefix than this, or keys that are alike for longer, are compared whole.
+const MANY_ALIKE: usize = 4;
+const DEEPEST_PREFIX: usize = 120;
+
+type Prefix = (u64, u64, u64);
+
 /// One delta.
 pub(super) struct Batch {
     delta: Delta,
@@ -168,7 +174,13 @@ pub(super) fn write_sorted(memtables: &[Arc<Memtable>], writer: &mut RunWriter) 
     let mut sorted = Vec::with_capacity(batches.iter().map(|batch| batch.delta.len()).sum());
     sorted.extend(changes(&batches, 0).map(|(place, change)| (sort_prefix(change.key), place)));
     let key = |place: Place| place.of(&batches).key;
-    sorted.sort_unstable_by_key(|(prefix, _)| *prefix);
+    sort_by_prefixes(&mut sorted, 0, &batches);
+    writer.add_fresh(
+        batches
+            .iter()
+            .map(|batch| batch.delta.fresh_bytes() as u64)
+            .sum(),
+    );
     let mut ready = Vec::with_capacity(READ_AHEAD);
     for alike in sorted.chunk_by_mut(|a, b| a.0 == b.0) {
         alike.sort_unstable_by_key(|(_, place)| (key(*place), *place));
@@ -180,6 +192,21 @@ pub(super) fn write_sorted(memtables: &[Arc<Memtable>], writer: &mut RunWriter) 
         }
     }
     write_scattered(&mut ready, writer)
+}
+
+/// Sorts by the key's bytes at `depth`, and where many share those, by the next ones. Entries
+/// with the same key end up together, with the same prefix.
+fn sort_by_prefixes(entries: &mut [(Prefix, Place)], depth: usize, batches: &[Arc<Batch>]) {
+    entries.sort_unstable_by_key(|(prefix, _)| *prefix);
+    let deeper = depth + size_of::<Prefix>();
+    for alike in entries.chunk_by_mut(|a, b| a.0 == b.0) {
+        if alike.len() >= MANY_ALIKE && deeper < DEEPEST_PREFIX {
+            for (prefix, place) in alike.iter_mut() {
+                *prefix = sort_prefix(place.of(batches).key.get(deeper..).unwrap_or_default());
+            }
+            sort_by_prefixes(alike, deeper, batches);
+        }
+    }
 }
 
 /// Touching each cache line first lets the processor wait for all of them at once.
@@ -194,7 +221,7 @@ fn write_scattered(changes: &mut Vec<Change<'_>>, writer: &mut RunWriter) -> Res
 
 /// The first 24 bytes of a key, which decide most comparisons without following a pointer.
 #[inline]
-pub(super) fn sort_prefix(key: &[u8]) -> (u64, u64, u64) {
+pub(super) fn sort_prefix(key: &[u8]) -> Prefix {
     let mut padded = [[0; 8]; 3];
     let length = key.len().min(24);
     padded.as_flattened_mut()[..length].copy_from_slice(&key[..length]);

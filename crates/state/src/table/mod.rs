@@ -108,13 +108,17 @@ impl Table {
         Ok((state.unsealed.clone(), Arc::clone(&state.listing)))
     }
 
-    /// Turns the writes of all epochs through `epoch` into runs, for a commit to name.
+    /// Turns the writes of all epochs through `epoch` into synced runs, for a commit to name.
     pub(crate) fn flush_through(&self, epoch: u64) -> Result<()> {
-        self.flush(|layer, _| layer.epoch <= epoch, true)
+        self.flush(|layer, _| layer.epoch <= epoch, true)?;
+        let (layers, _) = self.layers()?;
+        let sealed = layers.iter().filter(|layer| layer.epoch <= epoch);
+        sealed.filter_map(Layer::run).try_for_each(|run| run.sync())
     }
 
-    /// Turns the chosen memtables into runs. Only a seal may join epochs, as it names the boundary.
-    fn flush(&self, choose: impl Fn(&Layer, &Memtable) -> bool, join_epochs: bool) -> Result<()> {
+    /// Turns the chosen memtables into runs. Only a seal may join epochs, as it names the boundary,
+    /// and only a seal waits for the disk.
+    fn flush(&self, choose: impl Fn(&Layer, &Memtable) -> bool, is_seal: bool) -> Result<()> {
         let Handle {
             store,
             shelf,
@@ -128,7 +132,7 @@ impl Table {
                 .memtable()
                 .filter(|memtable| choose(layer, memtable))
                 .cloned();
-            let joins = std::mem::replace(&mut adjacent, chosen.is_some()) && join_epochs;
+            let joins = std::mem::replace(&mut adjacent, chosen.is_some()) && is_seal;
             let Some(memtable) = chosen else { continue };
             layer.body = Body::Frozen(Arc::clone(&memtable));
             match groups.last_mut() {
@@ -139,7 +143,10 @@ impl Table {
         for group in groups {
             let mut writer = RunWriter::new(&store.segments, shelf.owner);
             memtable::write_sorted(&group, &mut writer)?;
-            let run = writer.finish()?;
+            let run = match is_seal {
+                true => writer.finish()?,
+                false => writer.finish_unsynced()?,
+            };
             let unsealed = &mut shelf.state_for(*generation)?.unsealed;
             let in_group = |layer: &Layer| {
                 (layer.memtable()).is_some_and(|held| group.iter().any(|m| Arc::ptr_eq(m, held)))
@@ -187,7 +194,7 @@ impl Table {
         let mut writer = RunWriter::new(&store.segments, shelf.owner);
         let merge = Merge::new(inputs.iter().copied(), &[], Access::Once)?;
         merge.write(&mut writer, false, || store.ensure_open())?;
-        let body = Body::Run(writer.finish()?);
+        let body = Body::Run(writer.finish_unsynced()?);
 
         let unsealed = &mut shelf.state_for(*generation)?.unsealed;
         let is_first = |layer: &Layer| layer.run().is_some_and(|run| Arc::ptr_eq(run, inputs[0]));

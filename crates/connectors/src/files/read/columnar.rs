@@ -29,23 +29,30 @@ pub trait Columnar: Send + Sync {
     /// The number of rows in each group.
     fn groups(&self) -> Vec<u64>;
 
-    /// The most rows and decoded bytes in a slice. It costs a skip to its start, so it is larger
-    /// than other chunks.
-    fn slice_limits(&self) -> (u64, u64);
+    /// The most rows and decoded bytes in a slice, for steps of `step_bytes`. It costs a skip to
+    /// its start, so it is larger than other chunks.
+    fn slice_limits(&self, step_bytes: u64) -> (u64, u64);
 
     /// Roughly how much memory a group's columns take once they are decoded.
     fn decoded_bytes(&self, group: usize, columns: &[usize]) -> u64;
 
     fn stored_ranges(&self, group: usize, columns: &[usize]) -> Vec<Range<u64>>;
 
+    /// Gives all of `rows` in one batch, or else batches of `batch_rows`.
     fn read(
         &self,
         blob: &Blob,
         group: usize,
         rows: Range<u64>,
         columns: &[usize],
-    ) -> io::Result<RecordBatch>;
+        batch_rows: usize,
+    ) -> io::Result<Batches>;
 }
+
+pub type Batches = Box<dyn Iterator<Item = io::Result<RecordBatch>>>;
+
+/// How many times its budget a step takes in decoded bytes, since a group is best decoded whole.
+const STEP_EXCESS: u64 = 8;
 
 pub fn open_columnar(format: &FileFormat, blob: &Blob) -> io::Result<Box<dyn Columnar>> {
     guarded(|| match format {
@@ -180,7 +187,7 @@ impl Reader for ColumnarReader {
                 _ => blob.prefetched(&guarded(|| Ok(stored.stored_ranges(group, &columns)))?)?,
             };
             let decoded = stored.decoded_bytes(group, &columns);
-            let (most_rows, most_bytes) = stored.slice_limits();
+            let (most_rows, most_bytes) = stored.slice_limits(bytes);
             let slices = decoded
                 .div_ceil(most_bytes)
                 .max((end - first).div_ceil(most_rows));
@@ -189,7 +196,7 @@ impl Reader for ColumnarReader {
             self.fetched = (self.row < end).then(|| (group, fetched.clone()));
             // A step then holds few files open, and has a few chunks for each worker.
             let least = blob.size().min(4 * SMALL_RANGE);
-            let size = (decoded / slices).clamp(least, 4 * CHUNK_BYTES as u64);
+            let size = (decoded / slices / STEP_EXCESS).clamp(least, 4 * CHUNK_BYTES as u64);
             taken += size;
             chunks.push(Arc::new(Slice {
                 file: self.file.clone(),

@@ -16,7 +16,7 @@ use orc_rust::reader::ChunkReader;
 use orc_rust::statistics::TypeStatistics;
 use orc_rust::{ArrowReaderBuilder, RowSelector, TimestampPrecision};
 
-use super::columnar::Columnar;
+use super::columnar::{Batches, Columnar};
 use super::lent::{Lent, LentReader};
 use crate::files::store::Blob;
 use crate::records::timestamp_type;
@@ -158,7 +158,7 @@ impl Columnar for Orc {
     }
 
     /// Skipping into a stripe costs nearly as much as reading, so slices are few.
-    fn slice_limits(&self) -> (u64, u64) {
+    fn slice_limits(&self, _step_bytes: u64) -> (u64, u64) {
         (4 << 20, 96 << 20)
     }
 
@@ -183,10 +183,12 @@ impl Columnar for Orc {
         group: usize,
         rows: Range<u64>,
         columns: &[usize],
-    ) -> io::Result<RecordBatch> {
+        _batch_rows: usize,
+    ) -> io::Result<Batches> {
         let lent = Lent::new(blob);
-        Self::read_rows(&lent, &self.stripes[group], rows, columns)
-            .map_err(|error| lent.blame("ORC", error))
+        let batch = Self::read_rows(&lent, &self.stripes[group], rows, columns);
+        let batch = batch.map_err(|error| lent.blame("ORC", error));
+        Ok(Box::new(std::iter::once(batch)))
     }
 }
 

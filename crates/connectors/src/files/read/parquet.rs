@@ -4,7 +4,6 @@ use std::io::{self, BufReader};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
@@ -16,7 +15,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::columnar::Columnar;
+use super::columnar::{Batches, Columnar};
 use super::lent::{Lent, LentReader};
 use crate::files::store::Blob;
 use crate::records::timestamp_type;
@@ -94,8 +93,8 @@ impl Columnar for Parquet {
         groups.map(|group| group.num_rows().max(0) as u64).collect()
     }
 
-    fn slice_limits(&self) -> (u64, u64) {
-        (256 << 10, 16 << 20)
+    fn slice_limits(&self, step_bytes: u64) -> (u64, u64) {
+        (256 << 10, (4 * step_bytes).clamp(16 << 20, 48 << 20))
     }
 
     fn decoded_bytes(&self, group: usize, columns: &[usize]) -> u64 {
@@ -124,7 +123,8 @@ impl Columnar for Parquet {
         group: usize,
         rows: Range<u64>,
         columns: &[usize],
-    ) -> io::Result<RecordBatch> {
+        batch_rows: usize,
+    ) -> io::Result<Batches> {
         let (lent, count) = (Lent::new(blob), (rows.end - rows.start) as usize);
         let mut builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(lent.clone(), self.0.clone())
@@ -133,15 +133,15 @@ impl Columnar for Parquet {
                     columns.iter().copied(),
                 ))
                 .with_row_groups(vec![group])
-                .with_batch_size(count);
-        if rows.start > 0 {
+                .with_batch_size(batch_rows.min(count));
+        if count as i64 != self.0.metadata().row_group(group).num_rows() {
             builder = builder.with_offset(rows.start as usize).with_limit(count);
         }
-        match builder.build().map(|mut batches| batches.next()) {
-            Ok(Some(batch)) => batch.map_err(|error| lent.blame("Parquet", error)),
-            Ok(None) => Err(lent.blame("Parquet", "rows are missing")),
-            Err(error) => Err(lent.blame("Parquet", error)),
-        }
+        let batches = builder.build();
+        let batches = batches.map_err(|error| lent.blame("Parquet", error))?;
+        Ok(Box::new(batches.map(move |batch| {
+            batch.map_err(|error| lent.blame("Parquet", error))
+        })))
     }
 }
 

@@ -1,7 +1,6 @@
 //! Consecutive rows of a Parquet or ORC file, decoded into a table's columns.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -18,6 +17,13 @@ use crate::files::store::{Blob, invalid};
 use crate::records::Origin;
 use crate::{Chunk, Decoded, Original, PartitionId, Result};
 
+const PART_ROWS: usize = 4096;
+
+/// Every row, with NULL where a value does not suit its column, and the causes of those.
+type Conformed = (RecordBatch, BTreeMap<usize, Malformed>);
+
+/// Never empty.
+#[derive(Clone)]
 pub struct Slice {
     pub file: Arc<ColumnarFile>,
     pub projection: Arc<[usize]>,
@@ -34,27 +40,61 @@ impl Slice {
         (self.rows.end - self.rows.start) as usize
     }
 
-    fn read_stored(&self, columns: &[usize]) -> io::Result<Vec<ArrayRef>> {
-        if columns.is_empty() {
-            return Ok(Vec::new());
-        }
-        let rows = self.rows.start - self.group_start..self.rows.end - self.group_start;
-        let batch = guarded(|| self.file.stored.read(&self.blob, self.group, rows, columns))?;
-        if (batch.num_rows(), batch.num_columns()) != (self.len(), columns.len()) {
-            return Err(invalid(
-                "it is damaged: its rows are not those that its footer lists",
-            ));
-        }
-        Ok(batch.into_parts().1)
+    /// The file's own `columns` for consecutive parts of the slice, each with its rows.
+    fn stored_parts(
+        &self,
+        columns: Vec<usize>,
+        part_rows: usize,
+    ) -> impl Iterator<Item = Result<(Self, Vec<ArrayRef>)>> {
+        let (mut unread, mut batches) = (self.rows.clone(), None);
+        let mut read = move |unread: &Range<u64>| {
+            if columns.is_empty() {
+                return Ok((unread.end - unread.start, Vec::new()));
+            }
+            let batches = match &mut batches {
+                Some(batches) => batches,
+                None => {
+                    let rows = unread.start - self.group_start..unread.end - self.group_start;
+                    let (stored, blob) = (&self.file.stored, &self.blob);
+                    batches.insert(stored.read(blob, self.group, rows, &columns, part_rows)?)
+                }
+            };
+            let all = unread.end - unread.start;
+            let is_sound = |batch: &RecordBatch| {
+                let sizes = [all, all.min(part_rows as u64)];
+                batch.num_columns() == columns.len() && sizes.contains(&(batch.num_rows() as u64))
+            };
+            let batch = batches
+                .next()
+                .transpose()?
+                .filter(is_sound)
+                .ok_or_else(|| {
+                    invalid("it is damaged: its rows are not those that its footer lists")
+                })?;
+            Ok((batch.num_rows() as u64, batch.into_parts().1))
+        };
+        std::iter::from_fn(move || {
+            let (start, end) = (unread.start, unread.end);
+            let outcome = (start < end).then(|| guarded(|| read(&unread)))?;
+            unread.start = outcome.as_ref().map_or(end, |(rows, _)| start + rows);
+            let part = Self {
+                rows: start..unread.start,
+                ..self.clone()
+            };
+            let outcome = outcome.map_err(|error| self.file.facts.failure(&error));
+            Some(outcome.map(|(_, stored)| (part, stored)))
+        })
     }
 
-    /// Every row, with NULL where a value does not suit its column, and the causes of those.
-    fn read(&self, projection: &[usize]) -> Result<(RecordBatch, BTreeMap<usize, Malformed>)> {
+    fn read(&self, projection: &[usize]) -> Result<Conformed> {
+        let mut parts = self.stored_parts(self.file.stored_columns(projection), self.len());
+        let (_, stored) = parts.next().expect("a slice has rows")?;
+        self.conform(projection, &stored)
+    }
+
+    fn conform(&self, projection: &[usize], stored: &[ArrayRef]) -> Result<Conformed> {
         let ColumnarFile { facts, places, .. } = &*self.file;
         let wanted = self.file.stored_columns(projection);
-        let stored = self
-            .read_stored(&wanted)
-            .map_err(|error| facts.failure(&error))?;
         let (mut fields, mut columns, mut faults) = (Vec::new(), Vec::new(), BTreeMap::new());
         for &column in projection {
             let field = facts.layout.schema.field(column);
@@ -92,6 +132,26 @@ impl Slice {
         Ok((batch, faults))
     }
 
+    fn without_faults(&self, (mut batch, faults): Conformed) -> Result<Decoded> {
+        let originals = self.describe(faults.keys().copied().collect(), &batch)?;
+        if !faults.is_empty() {
+            let keep = (0..self.len()).map(|row| Some(!faults.contains_key(&row)));
+            batch = filter_record_batch(&batch, &BooleanArray::from_iter(keep))?;
+        }
+        let schema = self.file.facts.layout.schema.project(&self.projection)?;
+        let (_, columns, rows) = batch.into_parts();
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(Decoded {
+            batch: RecordBatch::try_new_with_options(schema.into(), columns, &options)?,
+            diffs: None,
+            malformed: originals
+                .into_iter()
+                .zip(faults.values().map(Malformed::to_string))
+                .collect(),
+            skipped: 0,
+        })
+    }
+
     /// With every column, unless one that the query does not use cannot be read.
     fn describe(&self, rows: Vec<usize>, projected: &RecordBatch) -> Result<Vec<Original>> {
         if rows.is_empty() {
@@ -120,24 +180,15 @@ impl Chunk for Slice {
     }
 
     fn decode(&self) -> Result<Decoded> {
-        let (mut batch, faults) = self.read(&self.projection)?;
-        let originals = self.describe(faults.keys().copied().collect(), &batch)?;
-        if !faults.is_empty() {
-            let keep = (0..self.len()).map(|row| Some(!faults.contains_key(&row)));
-            batch = filter_record_batch(&batch, &BooleanArray::from_iter(keep))?;
-        }
-        let schema = self.file.facts.layout.schema.project(&self.projection)?;
-        let (_, columns, rows) = batch.into_parts();
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(Decoded {
-            batch: RecordBatch::try_new_with_options(schema.into(), columns, &options)?,
-            diffs: None,
-            malformed: originals
-                .into_iter()
-                .zip(faults.values().map(Malformed::to_string))
-                .collect(),
-            skipped: 0,
-        })
+        self.without_faults(self.read(&self.projection)?)
+    }
+
+    fn parts(&self) -> Box<dyn Iterator<Item = Result<Decoded>> + '_> {
+        let parts = self.stored_parts(self.file.stored_columns(&self.projection), PART_ROWS);
+        Box::new(parts.map(|part| {
+            let (part, stored) = part?;
+            part.without_faults(part.conform(&part.projection, &stored)?)
+        }))
     }
 
     fn originals(&self, rows: &[u32]) -> Result<Vec<Original>> {

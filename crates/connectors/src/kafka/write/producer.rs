@@ -42,6 +42,10 @@ impl Producer {
             ("queue.buffering.max.kbytes", "32768"),
             ("topic.metadata.propagation.max.ms", "5000"),
         ];
+        if writer.is_none() && table.client.get("queue.buffering.max.ms").is_none() {
+            // A step's records come together, so waiting for more would only delay them.
+            defaults.push(("linger.ms", "0"));
+        }
         if table.client.get("acks").is_none() {
             defaults.push(("enable.idempotence", "true"));
         }

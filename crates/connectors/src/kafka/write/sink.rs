@@ -60,6 +60,30 @@ impl KafkaSink {
         self.progress = Some((place, marker));
         Ok(marker)
     }
+
+    /// The records to send, for which a producer has then been started.
+    fn prepare(&mut self, payloads: Vec<Payload>) -> Result<Vec<Outgoing>> {
+        let batch_bytes = self.rulebook.batch_bytes();
+        if self
+            .producer
+            .as_ref()
+            .is_none_or(|producer| producer.batch_bytes > batch_bytes)
+        {
+            self.confirm()?;
+            let ours = self.progress.as_ref().and_then(|(_, last)| *last);
+            if self.start()? != ours {
+                return Err(self.table.fatal(TAKEN_OVER));
+            }
+        }
+        let batches = payloads
+            .into_iter()
+            .filter_map(|payload| payload.data.downcast().ok());
+        let mut batches: Vec<Outgoing> = batches.map(|batch| *batch).collect();
+        if self.table.primary_key().is_some() {
+            fold(&mut batches, self.table.debezium.map(|_| batch_bytes));
+        }
+        Ok(batches)
+    }
 }
 
 fn write_in_transaction(
@@ -99,30 +123,14 @@ impl Sink for KafkaSink {
     }
 
     fn commit(&mut self, payloads: Vec<Payload>, marker: Marker) -> Result<()> {
-        let batch_bytes = self.rulebook.batch_bytes();
-        if self
-            .producer
-            .as_ref()
-            .is_none_or(|producer| producer.batch_bytes > batch_bytes)
-        {
-            let ours = self.progress.as_ref().and_then(|(_, last)| *last);
-            if self.start()? != ours {
-                return Err(self.table.fatal(TAKEN_OVER));
-            }
+        if !self.is_transactional() {
+            return self.send(payloads, marker).and_then(|_| self.confirm());
         }
-        let batches = payloads
-            .into_iter()
-            .filter_map(|payload| payload.data.downcast().ok());
-        let mut batches: Vec<Outgoing> = batches.map(|batch| *batch).collect();
-        if self.table.primary_key().is_some() {
-            fold(&mut batches, self.table.debezium.map(|_| batch_bytes));
-        }
-        let producer = self.producer.as_mut().expect("started above");
-        let (Some(writer), Some((place, last))) = (&self.writer, &mut self.progress) else {
-            batches
-                .into_iter()
-                .try_for_each(|batch| producer.send_all(&batch))?;
-            return producer.flush();
+        let batches = self.prepare(payloads)?;
+        let (Some(producer), Some(writer), Some((place, last))) =
+            (&mut self.producer, &self.writer, &mut self.progress)
+        else {
+            unreachable!("a transactional sink has been started");
         };
         let outcome = write_in_transaction(producer, batches, (place, writer), marker);
         match &outcome {
@@ -132,5 +140,18 @@ impl Sink for KafkaSink {
             Err(_) => {}
         }
         outcome
+    }
+
+    fn send(&mut self, payloads: Vec<Payload>, _: Marker) -> Result<bool> {
+        let batches = self.prepare(payloads)?;
+        let producer = self.producer.as_ref().expect("it has been started");
+        batches
+            .iter()
+            .try_for_each(|batch| producer.send_all(batch))?;
+        Ok(true)
+    }
+
+    fn confirm(&mut self) -> Result<()> {
+        self.producer.as_ref().map_or(Ok(()), Producer::flush)
     }
 }

@@ -9,7 +9,7 @@ use jiter::Jiter;
 use super::read::Reader;
 use crate::columns::scalar::Integer;
 use crate::columns::{Column, Members, Values};
-use crate::json::scan::{plain_integer, plain_string};
+use crate::scan::{plain_integer, plain_string};
 
 /// Records of mixed shapes should not each pay for a new layout.
 const MISSES_PER_LESSON: usize = 32;

@@ -3,55 +3,63 @@
 /// How many leading bytes are printable ASCII that a JSON string holds unescaped.
 #[inline(always)]
 pub fn plain_len(text: &[u8]) -> usize {
+    printable_len(text, [b'"', b'\\'])
+}
+
+/// How many leading bytes are printable ASCII, and neither of `stops`.
+#[inline(always)]
+pub fn printable_len(text: &[u8], stops: [u8; 2]) -> usize {
     let (blocks, tail) = text.as_chunks::<16>();
     for (index, block) in blocks.iter().enumerate() {
-        let special = special_bytes(block);
+        let special = special_bytes(block, stops);
         if special != 0 {
             return index * 16 + special.trailing_zeros() as usize;
         }
     }
     match text.last_chunk::<16>() {
         Some(last) => {
-            let special = (special_bytes(last) | 1 << 16) >> (16 - tail.len());
+            let special = (special_bytes(last, stops) | 1 << 16) >> (16 - tail.len());
             blocks.len() * 16 + special.trailing_zeros() as usize
         }
-        None => tail.iter().take_while(|&&byte| !is_special(byte)).count(),
+        None => tail
+            .iter()
+            .take_while(|&&byte| !is_special(byte, stops))
+            .count(),
     }
 }
 
-fn is_special(byte: u8) -> bool {
-    matches!(byte, ..b' ' | b'"' | b'\\' | 0x80..)
+fn is_special(byte: u8, stops: [u8; 2]) -> bool {
+    matches!(byte, ..b' ' | 0x80..) || stops.contains(&byte)
 }
 
 /// One bit for each byte that [`is_special`].
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn special_bytes(block: &[u8; 16]) -> u32 {
+fn special_bytes(block: &[u8; 16], stops: [u8; 2]) -> u32 {
     use std::arch::x86_64::*;
     // SAFETY: every x86-64 has SSE2, and the unaligned load reads the sixteen bytes of `block`.
     unsafe {
         let bytes = _mm_loadu_si128(block.as_ptr().cast());
-        let quotes = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b'"' as i8));
-        let backslashes = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b'\\' as i8));
+        let first = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(stops[0] as i8));
+        let second = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(stops[1] as i8));
         // The comparison is signed, so it also finds the bytes from 0x80 up.
         let unprintable = _mm_cmplt_epi8(bytes, _mm_set1_epi8(b' ' as i8));
-        _mm_movemask_epi8(_mm_or_si128(_mm_or_si128(quotes, backslashes), unprintable)) as u32
+        _mm_movemask_epi8(_mm_or_si128(_mm_or_si128(first, second), unprintable)) as u32
     }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
-fn special_bytes(block: &[u8; 16]) -> u32 {
+fn special_bytes(block: &[u8; 16], stops: [u8; 2]) -> u32 {
     if !block
         .iter()
-        .fold(false, |any, &byte| any | is_special(byte))
+        .fold(false, |any, &byte| any | is_special(byte, stops))
     {
         return 0;
     }
-    block
-        .iter()
-        .rev()
-        .fold(0, |bits, &byte| bits << 1 | u32::from(is_special(byte)))
+    block.iter().rev().fold(0, |bits, &byte| {
+        bits << 1 | u32::from(is_special(byte, stops))
+    })
 }
 
 /// Splits a quoted string of plain bytes off the front: its contents, and what follows.
