@@ -82,6 +82,9 @@ def test_a_read_only_token_reads(secured: SecuredServer) -> None:
         "BACKUP TO 'copy'",
         "EXPLAIN CREATE TABLE u WITH (connector = 'files', path = '.', format = 'csv')",
         "SELECT * FROM t WITH (path = 'other')",
+        "SELECT * FROM 'rows.csv'",
+        "SELECT * FROM text.`server.pem` EMIT APPEND",
+        "DESCRIBE SELECT * FROM t WHERE n IN (SELECT n FROM 'rows.csv')",
         "DESCRIBE SELECT (SELECT max(n) FROM t WITH ('kafka.client.id' = 'other'))",
     ],
 )
@@ -93,6 +96,24 @@ def test_a_read_only_token_changes_nothing(secured: SecuredServer, sql: str) -> 
 def test_a_read_only_token_cannot_put(secured: SecuredServer) -> None:
     with pytest.raises(flight.FlightUnauthorizedError, match="read-only"):
         secured.client(READ_ONLY).put("t", pa.table({"n": [2]}))
+
+
+def test_a_read_only_token_learns_no_types_from_what_it_may_not_run(
+    secured: SecuredServer,
+) -> None:
+    def types(token: str) -> list[pa.DataType]:
+        options = {
+            DatabaseOptions.TLS_ROOT_CERTS.value: secured.certificate.read_text(),
+            DatabaseOptions.AUTHORIZATION_HEADER.value: f"Bearer {token}",
+        }
+        uri = f"grpc+tls://{secured.address}"
+        with dbapi.connect(uri, options, autocommit=True) as db, db.cursor() as cursor:
+            sql = "SELECT * FROM 'numbers' WITH (format = 'json') WHERE n = ?"
+            return cursor.adbc_prepare(sql).types
+
+    (secured.home / "numbers").write_text('{"n": 1}\n')
+    assert types(FULL) == [pa.int64()]
+    assert types(READ_ONLY) == [pa.string()]
 
 
 def test_adbc_gives_the_token_as_a_password_or_a_header(secured: SecuredServer) -> None:

@@ -58,10 +58,11 @@ impl Access {
         }
     }
 
-    pub(crate) fn check_append(self) -> Result<()> {
+    /// `what` names the deed, for the error.
+    pub(crate) fn require_full(self, what: &str) -> Result<()> {
         match self {
             Self::Full => Ok(()),
-            Self::ReadOnly => Err(denied("writing to a table")),
+            Self::ReadOnly => Err(denied(what)),
         }
     }
 }

@@ -81,9 +81,14 @@ impl Session {
         Ok(response)
     }
 
-    fn parse(&self, sql: &str) -> Result<Statement> {
+    /// Refuses text that would take too much memory to split or to parse.
+    pub fn check_size(&self, sql: &str) -> Result<()> {
         let memory = self.shared.runtime.memory.budget.bounded_queries();
-        rillway_sql::check_tokens(sql, memory)?;
+        Ok(rillway_sql::check_tokens(sql, memory)?)
+    }
+
+    pub(crate) fn parse(&self, sql: &str) -> Result<Statement> {
+        self.check_size(sql)?;
         let statement = rillway_sql::parse(sql)?;
         self.access.check(&statement)?;
         Ok(statement)
@@ -108,7 +113,7 @@ impl Session {
 
     /// Inserts rows whose columns are matched by name, and returns once they are durable.
     pub async fn append(&self, table: &str, batches: Vec<RecordBatch>) -> Result<usize> {
-        self.access.check_append()?;
+        self.access.require_full("writing to a table")?;
         insert::append(self, &table.to_lowercase(), batches).await
     }
 
@@ -118,11 +123,12 @@ impl Session {
         work: impl FnOnce(&Scope) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (shared, timezone) = (self.shared.clone(), self.timezone());
-        let meters = self.meters.clone();
+        let (meters, access) = (self.meters.clone(), self.access);
         blocking(move || {
             let catalog = shared.catalog();
             let mut scope = Scope::new(&shared, &catalog, timezone);
             scope.meters = meters;
+            scope.access = access;
             work(&scope)
         })
         .await

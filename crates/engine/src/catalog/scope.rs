@@ -16,7 +16,7 @@ use super::{Bound, Catalog, TableEntry};
 use crate::options::Pairs;
 use crate::progress::Meters;
 use crate::reader::{LeftOut, TableReader};
-use crate::{Error, Result, Shared, queries_table};
+use crate::{Access, Error, Result, Shared, queries_table};
 use file_tables::FileTables;
 
 pub(crate) struct Scope<'a> {
@@ -25,9 +25,10 @@ pub(crate) struct Scope<'a> {
     pub timezone: Tz,
     pub left_out: LeftOut,
     pub meters: Meters,
+    pub access: Access,
     /// `None` in a stored definition, whose columns must not change with the files.
     pub(super) files: Option<FileTables>,
-    /// The error of a stored object that the statement named, and that does not bind.
+    /// Why a name did not bind, where the planner's own error would lose the cause or its kind.
     broken: Mutex<Option<Error>>,
 }
 
@@ -39,6 +40,7 @@ impl<'a> Scope<'a> {
             timezone,
             left_out: LeftOut::default(),
             meters: Meters::default(),
+            access: Access::Full,
             files: Some(FileTables::default()),
             broken: Mutex::default(),
         }
@@ -83,6 +85,10 @@ impl rillway_plan::Catalog for Scope<'_> {
     }
 
     fn files(&self, path: &str, options: Pairs) -> Result<Arc<Table>, PlanError> {
+        if let Err(error) = self.access.require_full("reading files by their path") {
+            *self.broken.lock() = Some(error.clone());
+            return Err(PlanError::invalid(error.message));
+        }
         let Some(files) = &self.files else {
             return Err(PlanError::invalid(format!(
                 "a stored definition needs fixed columns, so it cannot read '{path}' directly. \

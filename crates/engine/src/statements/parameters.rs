@@ -13,7 +13,7 @@ use crate::{Result, Session};
 impl Session {
     /// For those of `$1`, `$2` and so on whose type follows from where they stand.
     pub async fn parameter_types(&self, sql: &str) -> Result<HashMap<String, DataType>> {
-        let statement = rillway_sql::parse(sql)?;
+        let statement = self.parse(sql)?;
         self.planning(move |scope| types(scope, statement)).await
     }
 }
