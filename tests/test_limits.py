@@ -1,5 +1,6 @@
 """Input past a limit, under a cap on memory: a refusal that names it, and the server lives."""
 
+import json
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+import rillway
 from faults.server import FaultyServer
+from harness.secured import fetch
 
 MEMORY_MIB = 256
 # A debug build's code alone takes much of the difference.
@@ -76,6 +79,28 @@ def test_statements(capped: FaultyServer) -> None:
     for name, (sql, message) in STATEMENTS.items():
         print(name)
         assert message in capped.refusal(sql), name
+
+
+def test_a_request_is_measured_before_it_is_split_or_parsed(capped: FaultyServer) -> None:
+    many_tokens = "SELECT 1 IN (" + "1," * (7 << 20) + "1)"
+    for sql in (f"{many_tokens}; SELECT 1", "1;" * (7 << 20)):
+        assert "words and symbols, which is the limit" in capped.refusal(sql)
+    with (
+        rillway.connect(capped.address) as db,
+        pytest.raises(rillway.InvalidRequest, match="limit"),
+    ):
+        db.sql(many_tokens)
+    body = json.dumps({"sql": "SELECT 1".ljust(16 << 20)}).encode()
+    answer = fetch(capped, "/api/sql", {"content-type": "application/json"}, body)
+    assert answer.status == 413 and "the limit is 16 MiB" in answer.text
+
+
+def test_parameters_are_measured_before_they_are_copied(capped: FaultyServer) -> None:
+    with rillway.connect(capped.address) as db:
+        with pytest.raises(rillway.InvalidRequest, match="the limit is 16 MiB"):
+            db.sql(f"SELECT 'a' IN ({'$1, ' * 2000} 'b')", ["x" * (1 << 20)])
+        with pytest.raises(rillway.InvalidRequest, match="more than 65535 places"):
+            db.sql(f"SELECT 1 IN ({'$1, ' * 70_000} 2)", [1])
 
 
 def test_deep_json_in_a_function_is_malformed(capped: FaultyServer) -> None:

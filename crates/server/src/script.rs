@@ -18,6 +18,7 @@ pub struct Script<'a> {
 impl<'a> Script<'a> {
     /// Several statements are all parsed first, so that a typing mistake changes nothing.
     pub fn new(session: &'a Session, sql: &'a str) -> Result<Self, Status> {
+        session.check_size(sql).map_err(status::from_engine)?;
         let mut leading = split(sql);
         let last = leading
             .pop()
@@ -107,7 +108,8 @@ impl<'a> Script<'a> {
 }
 
 fn parse(piece: &Piece) -> Result<Statement, Status> {
-    parse_at(piece.text, piece.line, piece.column).map_err(status::invalid)
+    parse_at(piece.text, piece.line, piece.column)
+        .map_err(|error| status::from_engine(error.into()))
 }
 
 fn is_endless(statement: &Statement) -> bool {

@@ -5,17 +5,19 @@ use std::convert::Infallible;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::DataType;
 use axum::body::Body;
-use axum::http::header;
-use axum::response::IntoResponse;
+use axum::extract::rejection::JsonRejection;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use rillway_engine::{Event, Session};
 use rillway_functions::{Tz, cast_array, type_name};
-use rillway_sql::{EmitMode, Statement};
+use rillway_sql::{EmitMode, MAX_STATEMENT_BYTES, Statement};
 use serde::{Deserialize, Serialize};
 use tonic::Status;
 
+use super::refuse;
 use crate::script::Script;
 use crate::status;
 
@@ -59,8 +61,17 @@ type Lines = BoxStream<'static, Result<Line, Status>>;
 /// Closing the request cancels the statement.
 pub async fn run(
     Extension(session): Extension<Session>,
-    Json(submitted): Json<Submitted>,
-) -> impl IntoResponse {
+    submitted: Result<Json<Submitted>, JsonRejection>,
+) -> Response {
+    let submitted = match submitted {
+        Ok(Json(submitted)) => submitted,
+        Err(rejection) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
+            let limit = MAX_STATEMENT_BYTES >> 20;
+            let cause = format!("the SQL is too long: the limit is {limit} MiB; split it");
+            return refuse(rejection.status(), cause);
+        }
+        Err(rejection) => return rejection.into_response(),
+    };
     let lines = stream::once(start(session, submitted)).try_flatten();
     let body = lines.map(|line| {
         let line = line.unwrap_or_else(|status| Line::Error(status.message().to_owned()));
@@ -68,7 +79,7 @@ pub async fn run(
         Ok::<_, Infallible>(json + "\n")
     });
     let content_type = [(header::CONTENT_TYPE, "application/x-ndjson")];
-    (content_type, Body::from_stream(body))
+    (content_type, Body::from_stream(body)).into_response()
 }
 
 async fn start(session: Session, Submitted { sql, timezone }: Submitted) -> Result<Lines, Status> {

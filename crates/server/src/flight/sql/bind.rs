@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use bytes::Bytes;
 use futures::TryStreamExt;
-use rillway_sql::{Lexeme, LexemeKind, lex};
+use rillway_sql::{Lexeme, LexemeKind, MAX_STATEMENT_BYTES, lex};
 use tonic::Status;
 
 use super::literal::literal;
@@ -46,8 +46,8 @@ pub async fn bind(handle: &[u8], mut batches: Messages<RecordBatch>) -> Result<B
     let template = Template::new(&sql)?;
     let mut bound = None;
     while let Some(values) = batches.try_next().await? {
-        for statement in template.statements(&values)? {
-            if bound.replace(statement).is_some() {
+        for row in 0..values.num_rows() {
+            if bound.replace(template.statement(&values, row)?).is_some() {
                 return Err(status::invalid(
                     "a query takes one row of parameters; run it once for each",
                 ));
@@ -75,6 +75,9 @@ impl<'a> Template<'a> {
                 numbered => numbered[1..].parse().ok(),
             };
             match number {
+                _ if position >= MAX_PARAMETERS => Err(status::invalid(format!(
+                    "the statement has parameters in more than {MAX_PARAMETERS} places, which is the limit; split it"
+                ))),
                 Some(number @ 1..=MAX_PARAMETERS) => Ok((lexeme.range(), number - 1)),
                 _ => Err(status::invalid(format!(
                     "parameters are numbered from 1 to {MAX_PARAMETERS}"
@@ -124,39 +127,57 @@ impl<'a> Template<'a> {
         self.fill(&vec!["NULL".to_owned(); self.parameters])
     }
 
-    /// One statement for each row of `values`.
-    pub fn statements(&self, values: &RecordBatch) -> Result<Vec<String>, Status> {
-        if values.num_rows() > 0 && values.num_columns() != self.parameters {
+    /// The statement with one row of `values`.
+    fn statement(&self, values: &RecordBatch, row: usize) -> Result<String, Status> {
+        if values.num_columns() != self.parameters {
             return Err(status::invalid(format!(
                 "the statement has {} parameters, and {} values were bound",
                 self.parameters,
                 values.num_columns()
             )));
         }
-        let statement = |row| {
-            let literals = values.columns().iter().map(|column| literal(column, row));
-            Ok(self.fill(&literals.collect::<Result<Vec<_>, Status>>()?))
-        };
-        (0..values.num_rows()).map(statement).collect()
+        let literals = values.columns().iter().map(|column| literal(column, row));
+        let literals = literals.collect::<Result<Vec<_>, Status>>()?;
+        // A value is copied to each place that takes it.
+        let lengths = self.slots.iter().map(|(_, value)| literals[*value].len());
+        let bytes: usize = lengths.sum();
+        if bytes > MAX_STATEMENT_BYTES {
+            return Err(status::invalid(format!(
+                "the parameters fill {bytes} bytes of the statement, and the limit is {} MiB; \
+                 send large values with DoPut",
+                MAX_STATEMENT_BYTES >> 20
+            )));
+        }
+        Ok(self.fill(&literals))
     }
 
-    /// Like `statements`, but the rows of a plain `INSERT` share statements, and so commits.
-    pub fn updates(&self, values: &RecordBatch) -> Result<Vec<String>, Status> {
-        let Some(row) = values_row(self.sql)
-            .filter(|row| self.slots.iter().all(|(slot, _)| row.contains(&slot.start)))
-        else {
-            return self.statements(values);
+    /// The statement for the next of `rows`. A plain `INSERT` takes many, so they share a commit.
+    pub fn next_update(
+        &self,
+        values: &RecordBatch,
+        rows: &mut Range<usize>,
+    ) -> Result<Option<String>, Status> {
+        let Some(first) = rows.next() else {
+            return Ok(None);
         };
-        let mut inserts: Vec<String> = Vec::new();
-        for filled in Template::new(&self.sql[row.clone()])?.statements(values)? {
-            match inserts.last_mut() {
-                Some(insert) if insert.len() + filled.len() < INSERT_BYTES => {
-                    insert.extend([",\n", &filled])
-                }
-                _ => inserts.push(self.sql[..row.start].to_owned() + &filled),
+        let Some(place) = values_row(self.sql).filter(|place| {
+            self.slots
+                .iter()
+                .all(|(slot, _)| place.contains(&slot.start))
+        }) else {
+            return self.statement(values, first).map(Some);
+        };
+        let row = Template::new(&self.sql[place.clone()])?;
+        let mut insert = self.sql[..place.start].to_owned() + &row.statement(values, first)?;
+        while rows.start < rows.end {
+            let filled = row.statement(values, rows.start)?;
+            if insert.len() + filled.len() >= INSERT_BYTES {
+                break;
             }
+            insert.extend([",\n", filled.as_str()]);
+            rows.start += 1;
         }
-        Ok(inserts)
+        Ok(Some(insert))
     }
 
     fn fill(&self, literals: &[String]) -> String {
@@ -199,15 +220,17 @@ mod tests {
 
     use super::*;
 
+    fn updates(sql: &str, values: &RecordBatch) -> Result<Vec<String>, Status> {
+        let (template, mut rows) = (Template::new(sql)?, 0..values.num_rows());
+        std::iter::from_fn(|| template.next_update(values, &mut rows).transpose()).collect()
+    }
+
     #[test]
     fn values_stay_values() {
         let number: ArrayRef = Arc::new(Int64Array::from(vec![Some(-1), None]));
         let text: ArrayRef = Arc::new(StringArray::from(vec![r"it's; \", "?"]));
         let values = RecordBatch::try_from_iter([("a", number), ("b", text)]).unwrap();
-        let statements = Template::new("SELECT '?',1-?,$2")
-            .unwrap()
-            .statements(&values)
-            .unwrap();
+        let statements = updates("SELECT '?',1-?,$2", &values).unwrap();
         assert_eq!(
             statements,
             [
@@ -215,19 +238,14 @@ mod tests {
                 "SELECT '?',1- CAST(NULL AS BIGINT) , '?' "
             ]
         );
-        assert!(
-            Template::new("SELECT ?")
-                .unwrap()
-                .statements(&values)
-                .is_err()
-        );
+        assert!(updates("SELECT ?", &values).is_err());
     }
 
     #[test]
     fn only_the_rows_of_a_plain_insert_are_joined() {
         let numbers: ArrayRef = Arc::new(Int64Array::from(vec![1, 2]));
         let values = RecordBatch::try_from_iter([("n", numbers)]).unwrap();
-        let updates = |sql| Template::new(sql).unwrap().updates(&values).unwrap();
+        let updates = |sql| updates(sql, &values).unwrap();
         assert_eq!(
             updates("INSERT INTO t (n) VALUES (abs(?));"),
             ["INSERT INTO t (n) VALUES (abs( 1 )),\n(abs( 2 ))"]

@@ -131,7 +131,8 @@ async fn update_each(
     }
     let mut changed = 0;
     while let Some(values) = batches.try_next().await? {
-        for statement in template.updates(&values)? {
+        let mut rows = 0..values.num_rows();
+        while let Some(statement) = template.next_update(&values, &mut rows)? {
             changed += update(session, &statement).await?;
         }
     }
