@@ -207,3 +207,14 @@ def test_open_stream_does_not_hold_up_shutdown(server: Server) -> None:
     with server.stream("SELECT * FROM t EMIT APPEND") as stream:
         assert stream.batch().rows == [(1,)]
         server.stop()
+
+
+def test_interval_columns_take_their_fields(server: Server) -> None:
+    server.run(
+        "CREATE TABLE waits (short INTERVAL DAY, long INTERVAL YEAR TO MONTH)",
+        "INSERT INTO waits VALUES (INTERVAL '2' DAY, INTERVAL '1' YEAR)",
+    )
+    types = [row[1] for row in server.rows("DESCRIBE waits")]
+    assert types == ["INTERVAL DAY TO SECOND", "INTERVAL YEAR TO MONTH"]
+    same = "CAST(short AS INTERVAL HOUR) = INTERVAL '48' HOUR AND long = INTERVAL '12' MONTH"
+    assert server.value(f"SELECT {same} FROM waits") is True

@@ -46,6 +46,7 @@ impl Dialect for RillwayDialect {
         supports_filter_during_aggregation,
         supports_group_by_expr,
         supports_group_by_with_modifier,
+        supports_interval_options,
         supports_lambda_functions,
         supports_long_type_as_bigint,
         supports_map_literal_with_angle_brackets,

@@ -35,6 +35,15 @@ pub fn parse_duration(text: &str) -> Result<i64> {
         .map_err(|cause| ParseError::unplaced(format!("'{text}' is not a length of time: {cause}")))
 }
 
+/// A length in the largest unit that divides it, as `parse_duration` reads it.
+pub(crate) fn spell_duration(micros: i64) -> String {
+    let mut units = UNITS.iter().rev();
+    let whole = units.find(|unit| micros >= unit.2 && micros % unit.2 == 0);
+    let (name, length) = whole.map_or(("second", SECOND), |unit| (unit.0, unit.2));
+    let plural = if micros == length { "" } else { "s" };
+    format!("{} {name}{plural}", micros / length)
+}
+
 /// The length of an `INTERVAL` literal, or of a string that `parse_duration` reads.
 pub fn interval_micros(expr: &Expr) -> Result<i64> {
     match expr {

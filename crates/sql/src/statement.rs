@@ -307,7 +307,10 @@ impl fmt::Display for Trigger {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Continuous => f.write_str("CONTINUOUS"),
-            Self::Every(period) => write!(f, "EVERY '{} seconds'", period.as_secs_f64()),
+            Self::Every(period) => {
+                let micros = period.as_micros().try_into().unwrap_or(i64::MAX);
+                write!(f, "EVERY '{}'", crate::duration::spell_duration(micros))
+            }
             Self::AvailableNow => f.write_str("AVAILABLE NOW"),
             Self::Once => f.write_str("ONCE"),
         }

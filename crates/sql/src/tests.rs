@@ -414,6 +414,22 @@ fn secrets_are_hidden() {
     }
 }
 
+#[test]
+fn a_trigger_shows_its_period_in_a_whole_unit() {
+    for period in ["1 second", "90 seconds", "1500 milliseconds", "1 day"] {
+        let micros = parse_duration(period).unwrap().unsigned_abs();
+        let trigger = Trigger::Every(Duration::from_micros(micros));
+        assert_eq!(trigger.to_string(), format!("EVERY '{period}'"));
+    }
+}
+
+#[test]
+fn an_interval_type_names_its_fields() {
+    for text in ["INTERVAL", "INTERVAL DAY", "ARRAY<INTERVAL YEAR TO MONTH>"] {
+        assert_eq!(parse_data_type(text).unwrap().to_string(), text);
+    }
+}
+
 const FRAGMENTS: &str = "SELECT FROM ( ) , TABLE TUMBLE SESSION DESCRIPTOR WATERMARK DELAY OF WITH \
     PARTITION BY AS INTERVAL '1s' SECOND TO t = - 1L . EMIT CREATE VIEW ' \\ é /* ; < >>";
 
