@@ -49,6 +49,10 @@ pub fn redact(sql: &str) -> String {
     let mut place = Place::Outside;
     let mut key = String::new();
     for lexeme in lex(sql) {
+        if lexeme.kind == LexemeKind::Comment {
+            redacted.push_str(&redact_comment(lexeme.text));
+            continue;
+        }
         if lexeme.is_blank() {
             redacted.push_str(lexeme.text);
             continue;
@@ -150,6 +154,12 @@ fn redact_literal(literal: &str) -> String {
     redact_value("", body) + &literal[body.len()..]
 }
 
+/// An option that is commented out still holds its password.
+fn redact_comment(comment: &str) -> String {
+    let body = comment.strip_suffix("*/").unwrap_or(comment).trim_end();
+    redact_value("", body) + &comment[body.len()..]
+}
+
 /// In `scheme://user:password@host`.
 fn url_password(text: &str) -> Option<Range<usize>> {
     let user = text.find("://")? + "://".len();
@@ -159,7 +169,7 @@ fn url_password(text: &str) -> Option<Range<usize>> {
 
 /// The value after `equals`, if the name before it is a secret's.
 fn secret_setting(text: &str, equals: usize) -> Option<Range<usize>> {
-    let named = text[..equals].trim_end();
+    let named = text[..equals].trim_end().trim_end_matches(['\'', '"', '`']);
     let before = named.trim_end_matches(|c: char| c.is_alphanumeric() || "_.-".contains(c));
     if !is_secret_option(&named[before.len()..]) {
         return None;

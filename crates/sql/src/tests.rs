@@ -430,6 +430,14 @@ fn an_interval_type_names_its_fields() {
     }
 }
 
+#[test]
+fn a_password_in_a_comment_is_hidden() {
+    assert_eq!(
+        redact("WITH (-- 'sasl.password' = 'p q',\n a = 1 /* pg://u:p@h */) -- the token expires"),
+        "WITH (-- 'sasl.password' = ***\n a = 1 /* pg://u:***@h */) -- the token expires"
+    );
+}
+
 const FRAGMENTS: &str = "SELECT FROM ( ) , TABLE TUMBLE SESSION DESCRIPTOR WATERMARK DELAY OF WITH \
     PARTITION BY AS INTERVAL '1s' SECOND TO t = - 1L . EMIT CREATE VIEW ' \\ é /* ; < >>";
 
