@@ -206,3 +206,26 @@ def test_copy_of_a_bad_line_names_it_and_changes_nothing(server: Server) -> None
     result = rillway(*args, cwd=server.home)
     assert result.returncode == 1 and "rows.csv: line 6:" in result.stderr
     assert server.rows("SELECT * FROM t") == []
+
+
+@pytest.mark.parametrize(("rows", "is_atomic"), [(6_000, True), (10_000, False)])
+def test_copy_that_the_table_refuses_says_what_was_written(
+    server: Server, rows: int, is_atomic: bool
+) -> None:
+    server.run("CREATE TABLE t (n INT NOT NULL, s STRING)")
+    (server.home / "rows.csv").write_text("n,s\n" + f"1,{'x' * 1000}\n" * rows + ",last\n")
+    args = ("sql", "--connect", server.address, "-c", "\\copy t FROM rows.csv")
+    result = rillway(*args, cwd=server.home)
+    assert result.returncode == 1 and "cannot be NULL" in result.stderr
+    told = re.search(r"after the first (\d+) rows were written", result.stderr)
+    assert (told is None) == is_atomic
+    assert server.value("SELECT count(*) FROM t") == (int(told[1]) if told else 0)
+
+
+def test_copy_out_tells_of_rows_that_were_left_out(server: Server) -> None:
+    (server.home / "in.json").write_text('{"n": 1}\nnot JSON\n')
+    options = "connector = 'files', path = 'in.json', format = 'json', on_error = 'dead_letter'"
+    server.run(f"CREATE TABLE t (n INT) WITH ({options})")
+    args = ("sql", "--connect", server.address, "-c", "\\copy t TO out.csv")
+    result = rillway(*args, cwd=server.home)
+    assert "1 rejected row left out" in result.stderr and "COPY 1" in result.stderr

@@ -172,7 +172,9 @@ impl Remote {
     }
 
     pub async fn append(&self, table: &str, rows: RecordBatch) -> Result<()> {
+        // One message is one commit, so the rows are cut only where they must be.
         let encoder = FlightDataEncoderBuilder::new()
+            .with_max_flight_data_size(wire::MAX_MESSAGE_BYTES / 2)
             .with_flight_descriptor(Some(FlightDescriptor::new_path(vec![table.to_owned()])))
             .build(stream::iter([Ok(rows)]));
         let messages: Vec<_> = encoder.try_collect().await?;

@@ -66,7 +66,14 @@ impl Shell {
             file.write_all(&text)?;
         }
         while let Some(event) = reply.events.try_next().await? {
-            let Event::Rows(rows) = event else { continue };
+            let rows = match event {
+                Event::Rows(rows) => rows,
+                Event::Notice(notice) => {
+                    say(format_args!("notice: {notice}"));
+                    continue;
+                }
+                Event::EndOfBatch(_) => continue,
+            };
             let encoder =
                 RecordEncoder::new(format, &rows, &EncodeOptions::for_table(reply.timezone))?;
             for row in 0..rows.num_rows() {
@@ -92,12 +99,16 @@ impl Shell {
             std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text);
         let batches = decode(text, format, &reply).with_context(|| path.display().to_string())?;
+        let mut written = 0;
         for rows in &batches {
-            self.client
-                .append(&table, without_empty_columns(rows)?)
-                .await?;
+            let filled = without_empty_columns(rows)?;
+            match self.client.append(&table, filled).await {
+                Ok(()) => written += rows.num_rows(),
+                Err(error) if written == 0 => return Err(error),
+                Err(error) => bail!("after the first {written} rows were written: {error}"),
+            }
         }
-        Ok(batches.iter().map(RecordBatch::num_rows).sum())
+        Ok(written)
     }
 }
 
