@@ -163,6 +163,14 @@ def test_foreach_batch_keeps_diffs_and_raises_when_the_query_fails(db: rillway.C
         db.foreach_batch("t", keep)
 
 
+def test_foreach_batch_keeps_a_column_named_as_the_servers_are(db: rillway.Connection) -> None:
+    db.insert("t", {"n": [7]})
+    db.sql("CREATE QUERY q AS SELECT n AS _batch, -n AS _diff FROM t EMIT APPEND TRIGGER ONCE")
+    seen = []
+    db.foreach_batch("q", lambda batch, _: seen.extend(batch.to_pylist()))
+    assert seen == [{"_batch": 7, "_diff": -7}]
+
+
 def test_consumer_and_server_killed_at_random_write_each_batch_once(
     server: Server, postgres: Postgres, request: pytest.FixtureRequest
 ) -> None:

@@ -170,11 +170,11 @@ class Connection:
                 f'"{query}" is not a query with no sink; make one with CREATE QUERY name AS '
                 "SELECT … EMIT APPEND, or read it with subscribe"
             )
-        added = ["_batch"] if metadata.get(b"rillway.mode") == b"CHANGES" else ["_batch", "_diff"]
+        keeps_diff = metadata.get(b"rillway.mode") == b"CHANGES"
         while item := batches._next_item():
             if not isinstance(item, Notice):
                 assert item.number is not None
-                fn(item.rows.drop_columns(added).replace_schema_metadata(), item.number)
+                fn(_own_columns(item.rows, keeps_diff), item.number)
                 self._acknowledge(query, item.number, retries)
             elif item.text.startswith("finished: "):
                 return
@@ -206,6 +206,12 @@ class Connection:
 class _ClosedError(Error):
     def __init__(self) -> None:
         super().__init__("the connection is closed")
+
+
+def _own_columns(rows: pa.Table, keeps_diff: bool) -> pa.Table:
+    """`_batch` and `_diff` are told by their place, since the query may have such names too."""
+    *own, _batch, diff = range(rows.num_columns)
+    return rows.select([*own, diff] if keeps_diff else own).replace_schema_metadata()
 
 
 def _quoted(name: str) -> str:
