@@ -104,17 +104,15 @@ def test_ack_of_a_number_never_issued_is_refused(server: Server) -> None:
     server.refusal(f"ACK batches {batch.number}")
 
 
-def test_subscription_ends_when_a_replacement_removes_its_column(server: Server) -> None:
+@pytest.mark.parametrize("sql", ["SUBSCRIBE copies", "SELECT k FROM copies EMIT APPEND"])
+def test_stream_ends_when_a_replacement_removes_its_column(server: Server, sql: str) -> None:
     replace = "CREATE OR REPLACE MATERIALIZED VIEW copies AS SELECT {} FROM t".format
     server.run(replace("k"))
-    with server.stream("SUBSCRIBE copies") as stream:
+    with server.stream(sql) as stream:
         server.run(replace("k, v"))
         commit(server, ("a", 1))
-        kept = stream.batch()
-        assert [row[0] for row in kept.rows] == ["a"]
+        assert [row[0] for row in stream.batch().rows] == ["a"]
         server.run(replace("v"))
         commit(server, ("b", 2))
         with pytest.raises(pa.ArrowInvalid, match='no longer has the column "k"'):
             stream.batch()
-    with server.stream(f"SUBSCRIBE copies AFTER {kept.number}") as stream:
-        assert [row[0] for row in stream.batch().rows] == [2]

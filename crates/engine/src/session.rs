@@ -164,7 +164,8 @@ impl Session {
                 query,
                 emit: Some(emit),
             } => {
-                self.planning(move |scope| select::stream(scope, &query, emit))
+                let shared = shared.clone();
+                self.planning(move |scope| select::stream(&shared, scope, &query, emit))
                     .await
             }
             Statement::Insert(statement) => insert::insert(self, statement).await,

@@ -3,6 +3,7 @@
 pub(crate) mod alter;
 pub(crate) mod backup;
 mod change;
+mod columns_read;
 mod conform;
 pub(crate) mod define;
 pub(crate) mod explain;

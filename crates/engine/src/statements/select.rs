@@ -9,12 +9,13 @@ use futures::stream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use rillway_plan::{StreamOptions, StreamPlan};
 use rillway_runtime::{
-    Checkpoint, Destination, Failure, Job, Phase, Running, Status, client_schema,
+    Checkpoint, Destination, Endpoint, Failure, Job, Phase, Running, Status, client_schema,
 };
 use rillway_sql::{Emit, EmitMode, ast};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
+use super::columns_read::ColumnsRead;
 use super::why::Diagnosis;
 use crate::catalog::{Scope, stream_inputs};
 use crate::progress::Meter;
@@ -74,13 +75,23 @@ pub(crate) async fn bounded(session: &Session, query: Box<ast::Query>) -> Result
     })
 }
 
-pub(crate) fn stream(scope: &Scope, query: &ast::Query, emit: Emit) -> Result<Response> {
-    let shared = scope.shared;
+pub(crate) fn stream(
+    shared: &Arc<Shared>,
+    scope: &Scope,
+    query: &ast::Query,
+    emit: Emit,
+) -> Result<Response> {
     let permit = admit(shared)?;
     let plan = Arc::new(plan_stream(scope, query, emit.mode)?);
     let inputs: Vec<_> = stream_inputs(scope, &plan)?
         .into_iter()
         .map(|(input, _)| input)
+        .collect();
+    let columns = (plan.scans().zip(&inputs))
+        .filter_map(|(scan, input)| match &input.endpoint {
+            Endpoint::Inner(relation) => Some(ColumnsRead::new(shared, relation, &scan.schema)),
+            Endpoint::External(_) => None,
+        })
         .collect();
     let positions = inputs
         .iter()
@@ -107,6 +118,7 @@ pub(crate) fn stream(scope: &Scope, query: &ast::Query, emit: Emit) -> Result<Re
     let running = shared.runtime.start(job, checkpoint, publisher)?;
     let watched = Watched {
         events,
+        columns,
         _meter: scope.meters.add_stream(plan.clone(), status.clone()),
         status,
         retrying: false,
@@ -123,6 +135,7 @@ pub(crate) fn stream(scope: &Scope, query: &ast::Query, emit: Emit) -> Result<Re
 
 struct Watched {
     events: mpsc::Receiver<Event>,
+    columns: Vec<ColumnsRead>,
     status: watch::Receiver<Status>,
     retrying: bool,
     diagnosis: Diagnosis,
@@ -143,6 +156,7 @@ impl Watched {
             tokio::select! {
                 biased;
                 event = self.events.recv() => {
+                    self.columns.iter().try_for_each(ColumnsRead::check)?;
                     if let Some(Event::Rows(_)) = event {
                         self.has_given_rows = true;
                         self.explain_at = self.explain_at.map(|_| Instant::now() + SILENCE);

@@ -12,11 +12,12 @@ use rillway_runtime::{
 use rillway_sql::EmitMode;
 use tokio::sync::{Notify, watch};
 
+use super::columns_read::ColumnsRead;
 use super::select::{admit, open_stream};
 use crate::catalog::{Catalog, Object};
 use crate::numbering::Numbering;
 use crate::runs::trouble;
-use crate::{Error, ErrorKind, Event, Response, Result, Shared, StreamInfo, blocking};
+use crate::{Error, Event, Response, Result, Shared, StreamInfo, blocking};
 
 const BATCH: &str = "_batch";
 const READ_BYTES: usize = 1 << 20;
@@ -93,7 +94,7 @@ pub(crate) fn subscribe(shared: &Arc<Shared>, name: &str, after: Option<u64>) ->
     });
     relation.watch(&waker);
     let subscriber = Subscriber {
-        shared: shared.clone(),
+        columns: ColumnsRead::new(shared, relation, &relation.schema()),
         cursor: Cursor::new(relation.clone(), after),
         relation: relation.clone(),
         numbering,
@@ -115,7 +116,7 @@ pub(crate) fn subscribe(shared: &Arc<Shared>, name: &str, after: Option<u64>) ->
 }
 
 struct Subscriber {
-    shared: Arc<Shared>,
+    columns: ColumnsRead,
     relation: Arc<Relation>,
     cursor: Cursor,
     numbering: Numbering,
@@ -171,34 +172,9 @@ impl Subscriber {
         Some(format!("{}: {cause}", phase.name()))
     }
 
-    /// A stream's columns are fixed, so one that a replacement has removed would read as NULL.
-    fn check_columns(&self) -> Result<()> {
-        let (catalog, name) = (self.shared.catalog(), self.relation.name());
-        let Ok((object, current)) = subscribed(&catalog, name) else {
-            return Ok(());
-        };
-        let (promised, current) = (self.relation.schema(), current.schema());
-        for field in promised.fields() {
-            let is_kept = current.fields().iter().any(|kept| {
-                kept.name().eq_ignore_ascii_case(field.name())
-                    && kept.data_type() == field.data_type()
-            });
-            if !is_kept {
-                let message = format!(
-                    "{} was replaced, and no longer has the column \"{}\". SUBSCRIBE again.",
-                    object.label(),
-                    field.name()
-                );
-                return Err(Error::new(ErrorKind::Failed, message));
-            }
-        }
-        Ok(())
-    }
-
     fn read(&mut self) -> Result<Vec<Event>> {
         let portions = self.cursor.read(READ_BYTES, u64::MAX)?;
-        // After the read, since the catalog changes before a replacement writes anything.
-        self.check_columns()?;
+        self.columns.check()?;
         let mut events = Vec::new();
         for portion in portions {
             let batch = self.numbering.shown(portion.batch);
