@@ -1,5 +1,6 @@
 """SUBSCRIBE to a view, and SUBSCRIBE and ACK on a query with no sink."""
 
+import pyarrow as pa
 import pytest
 
 from harness.process import Server
@@ -101,3 +102,17 @@ def test_ack_of_a_number_never_issued_is_refused(server: Server) -> None:
     server.run(f"ACK batches {batch.number}", f"ACK batches {batch.number}")
     server.run("DROP QUERY batches", QUERY, "FLUSH")
     server.refusal(f"ACK batches {batch.number}")
+
+
+@pytest.mark.parametrize("sql", ["SUBSCRIBE copies", "SELECT k FROM copies EMIT APPEND"])
+def test_stream_ends_when_a_replacement_removes_its_column(server: Server, sql: str) -> None:
+    replace = "CREATE OR REPLACE MATERIALIZED VIEW copies AS SELECT {} FROM t".format
+    server.run(replace("k"))
+    with server.stream(sql) as stream:
+        server.run(replace("k, v"))
+        commit(server, ("a", 1))
+        assert [row[0] for row in stream.batch().rows] == ["a"]
+        server.run(replace("v"))
+        commit(server, ("b", 2))
+        with pytest.raises(pa.ArrowInvalid, match='no longer has the column "k"'):
+            stream.batch()

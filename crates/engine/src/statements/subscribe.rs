@@ -12,6 +12,7 @@ use rillway_runtime::{
 use rillway_sql::EmitMode;
 use tokio::sync::{Notify, watch};
 
+use super::columns_read::ColumnsRead;
 use super::select::{admit, open_stream};
 use crate::catalog::{Catalog, Object};
 use crate::numbering::Numbering;
@@ -72,7 +73,7 @@ fn issued(object: &Object, relation: &Relation, numbering: &Numbering, batch: u6
     )))
 }
 
-pub(crate) fn subscribe(shared: &Shared, name: &str, after: Option<u64>) -> Result<Response> {
+pub(crate) fn subscribe(shared: &Arc<Shared>, name: &str, after: Option<u64>) -> Result<Response> {
     let catalog = shared.catalog();
     let (object, relation) = subscribed(&catalog, name)?;
     let numbering = Numbering::of(&shared.runtime.store, name)?;
@@ -93,6 +94,7 @@ pub(crate) fn subscribe(shared: &Shared, name: &str, after: Option<u64>) -> Resu
     });
     relation.watch(&waker);
     let subscriber = Subscriber {
+        columns: ColumnsRead::new(shared, relation, &relation.schema()),
         cursor: Cursor::new(relation.clone(), after),
         relation: relation.clone(),
         numbering,
@@ -114,6 +116,7 @@ pub(crate) fn subscribe(shared: &Shared, name: &str, after: Option<u64>) -> Resu
 }
 
 struct Subscriber {
+    columns: ColumnsRead,
     relation: Arc<Relation>,
     cursor: Cursor,
     numbering: Numbering,
@@ -170,8 +173,10 @@ impl Subscriber {
     }
 
     fn read(&mut self) -> Result<Vec<Event>> {
+        let portions = self.cursor.read(READ_BYTES, u64::MAX)?;
+        self.columns.check()?;
         let mut events = Vec::new();
-        for portion in self.cursor.read(READ_BYTES, u64::MAX)? {
+        for portion in portions {
             let batch = self.numbering.shown(portion.batch);
             for part in &portion.parts {
                 let rows = part.decode(&self.relation)?;
