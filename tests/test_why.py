@@ -132,3 +132,10 @@ def test_a_stalled_sink(server: Server, kafka: Broker) -> None:
     server.run("FLUSH")
     assert "stalled" not in why(server)
     assert topic.records() == [{"n": 1}, {"n": 2}]
+
+
+def test_a_plan_quotes_its_strings(server: Server) -> None:
+    server.run(f"CREATE TABLE clicks {COLUMNS}")
+    sql = "EXPLAIN SELECT concat(page, 'a, b') FROM clicks WHERE page = 'it''s' EMIT APPEND"
+    plan = "\n".join(str(line) for (line,) in server.rows(sql))
+    assert "concat(page, 'a, b')" in plan and "page = 'it''s'" in plan

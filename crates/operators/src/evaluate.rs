@@ -8,9 +8,11 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch, new_empty_array};
 use arrow::datatypes::{DataType, Schema, TimeUnit};
 use arrow::error::ArrowError;
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 
 use crate::{Cause, OperatorError, Output, Result, Rows, Tick};
@@ -94,6 +96,20 @@ pub(crate) fn types_of(exprs: &[Expr], input: &Schema) -> Result<Vec<DataType>, 
 /// An expression with its columns by name, so that the text survives a change in their places.
 pub(crate) fn sql_text(expr: &Expr) -> String {
     fmt_sql(expr.as_ref()).to_string()
+}
+
+/// `expr` with quotes around its strings, only to be shown. Stored signatures have them bare.
+pub(crate) fn with_quotes(expr: &Expr) -> Expr {
+    let quoted = expr.clone().transform_up(|part: Expr| {
+        let literal = part.downcast_ref::<Literal>();
+        let Some(text) = literal.and_then(|literal| literal.value().try_as_str().flatten()) else {
+            return Ok(Transformed::no(part));
+        };
+        let text = format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''"));
+        let literal: Expr = Arc::new(Literal::new(ScalarValue::Utf8(Some(text))));
+        Ok(Transformed::yes(literal))
+    });
+    quoted.map_or_else(|_| expr.clone(), |quoted| quoted.data)
 }
 
 pub(crate) fn sql_list<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> String {

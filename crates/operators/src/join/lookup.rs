@@ -12,6 +12,7 @@ use rillway_keyed::{EncodedRows, Keys, RowCodec};
 use super::emit::{Emitter, Pick, Sources, take_all};
 use super::probe::Condition;
 use super::{Join, JoinSide, Solo};
+use crate::evaluate::with_quotes;
 use crate::sorted::{names_of, types_of};
 use crate::{
     BATCH_ROWS, Blueprint, Operator, OperatorError, Output, Pipeline, Placement, Result, Rows, Tick,
@@ -69,7 +70,7 @@ impl Blueprint for LookupJoin {
             .join
             .condition
             .as_ref()
-            .map(|it| format!(", where {it}"));
+            .map(|it| format!(", where {}", with_quotes(it)));
         format!(
             "Lookup join ({}) in {}: {reads}{}; cached for {} s",
             self.join.kind,

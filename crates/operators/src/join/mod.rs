@@ -13,6 +13,7 @@ mod tests;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::JoinType;
 
+use crate::evaluate::with_quotes;
 use crate::sorted::{names_of, types_of, unbounded_state};
 use crate::{Blueprint, Deadlines, Expr, Operator, Placement, Result, Routing, Timer};
 pub use lookup::{LookupJoin, LookupTable};
@@ -123,7 +124,7 @@ impl Blueprint for Join {
         let condition = self
             .condition
             .as_ref()
-            .map(|condition| format!(" and {condition}"));
+            .map(|condition| format!(" and {}", with_quotes(condition)));
         format!(
             "Join ({}): keys [{}] = [{}]{}; left state {}; right state {}",
             self.kind,

@@ -2,7 +2,7 @@ use arrow::array::BooleanArray;
 use arrow::datatypes::SchemaRef;
 
 use crate::accumulate::true_rows;
-use crate::evaluate::sql_text;
+use crate::evaluate::{sql_text, with_quotes};
 use crate::{Blueprint, Expr, Operator, Output, Placement, Result, Rows, Tick, evaluate};
 
 /// Keeps the rows for which `predicate` is true.
@@ -18,7 +18,7 @@ impl Blueprint for Filter {
     }
 
     fn describe(&self) -> String {
-        format!("Filter {}", sql_text(&self.predicate))
+        format!("Filter {}", sql_text(&with_quotes(&self.predicate)))
     }
 
     fn instantiate(&self, _: Placement) -> Result<Box<dyn Operator>> {

@@ -1,6 +1,6 @@
 use arrow::datatypes::SchemaRef;
 
-use crate::evaluate::sql_list;
+use crate::evaluate::{sql_list, with_quotes};
 use crate::{
     Blueprint, Expr, Operator, Output, Placement, Result, Rows, Tick, evaluate, make_batch,
 };
@@ -18,7 +18,8 @@ impl Blueprint for Project {
     }
 
     fn describe(&self) -> String {
-        format!("Project {}", sql_list(&self.exprs))
+        let exprs: Vec<_> = self.exprs.iter().map(with_quotes).collect();
+        format!("Project {}", sql_list(&exprs))
     }
 
     fn instantiate(&self, _: Placement) -> Result<Box<dyn Operator>> {
