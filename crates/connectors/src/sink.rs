@@ -89,11 +89,11 @@ pub trait Sink: Send {
     fn commit(&mut self, payloads: Vec<Payload>, marker: Marker) -> Result<()>;
 
     /// For a sink that is not transactional: like `commit`, but it may return early and say so.
-    fn send(&mut self, payloads: Vec<Payload>, marker: Marker) -> Result<bool> {
+    fn deliver(&mut self, payloads: Vec<Payload>, marker: Marker) -> Result<bool> {
         self.commit(payloads, marker).map(|()| false)
     }
 
-    /// Returns once all that `send` was given is durable.
+    /// Returns once all that `deliver` was given is durable.
     fn confirm(&mut self) -> Result<()> {
         Ok(())
     }

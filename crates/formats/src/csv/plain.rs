@@ -103,11 +103,8 @@ fn push_plain(cell: &[u8], onward: &[u8], column: &mut Column) -> Option<()> {
         Values::Integer {
             values,
             kind: Integer::Timestamp(timestamps),
-        } if timestamps.unit.is_none()
-            && cell.trim_ascii().len() == cell.len()
-            && let Some(time) = timestamps.parse(cell) =>
-        {
-            values.push(time)
+        } if timestamps.unit.is_none() && cell.trim_ascii().len() == cell.len() => {
+            values.push(timestamps.parse(cell)?)
         }
         _ => push_cell(std::str::from_utf8(cell).ok()?, column, None)?,
     }

@@ -146,7 +146,7 @@ impl Outputs {
             let (payloads, marker) = (std::mem::take(&mut self.unsent), Marker { epoch, token: 0 });
             waiting_for_sink(status, || {
                 if !payloads.is_empty() {
-                    self.is_unconfirmed = sink.send(payloads, marker)?;
+                    self.is_unconfirmed = sink.deliver(payloads, marker)?;
                 }
                 if confirms && std::mem::take(&mut self.is_unconfirmed) {
                     sink.confirm()?;

@@ -124,7 +124,7 @@ impl Sink for KafkaSink {
 
     fn commit(&mut self, payloads: Vec<Payload>, marker: Marker) -> Result<()> {
         if !self.is_transactional() {
-            return self.send(payloads, marker).and_then(|_| self.confirm());
+            return self.deliver(payloads, marker).and_then(|_| self.confirm());
         }
         let batches = self.prepare(payloads)?;
         let (Some(producer), Some(writer), Some((place, last))) =
@@ -142,7 +142,7 @@ impl Sink for KafkaSink {
         outcome
     }
 
-    fn send(&mut self, payloads: Vec<Payload>, _: Marker) -> Result<bool> {
+    fn deliver(&mut self, payloads: Vec<Payload>, _: Marker) -> Result<bool> {
         let batches = self.prepare(payloads)?;
         let producer = self.producer.as_ref().expect("it has been started");
         batches
