@@ -241,3 +241,33 @@ def test_an_export_of_the_same_name_is_read_and_archived_each_time(server: Serve
 
     inside = files("in", "json", "cleanSource = archive", "sourceArchiveDir = 'in/k=done'")
     assert "read again" in server.refusal(f"CREATE TABLE u (n INT) {inside}")
+
+
+@pytest.mark.parametrize("format", ["csv", "text"])
+def test_a_line_that_goes_on_after_it_was_read_is_reported(server: Server, format: str) -> None:
+    file = write(server.home / "in/log", "1")
+    server.run(
+        f"CREATE TABLE t (value STRING) {files('in', format)}",
+        "CREATE MATERIALIZED VIEW v AS SELECT * FROM t",
+        "FLUSH",
+    )
+
+    def append(text: str) -> None:
+        with file.open("a") as out:
+            out.write(text)
+
+    append("\n2")
+    server.run("FLUSH")
+    assert sorted(server.rows("SELECT * FROM v")) == [("1",), ("2",)]
+    append("3\n4\n")
+    error = server.wait_for_status("v", status="failed")["error"]
+    assert "in/log, byte 3" in error and "cut short" in error
+    server.run("ALTER QUERY v RESUME SKIP", "FLUSH")
+    assert sorted(server.rows("SELECT * FROM v")) == [("1",), ("2",), ("4",)]
+
+
+@pytest.mark.parametrize("header", ["true", "auto"])
+def test_empty_columns_do_not_make_the_header_a_title(server: Server, header: str) -> None:
+    write(server.home / "in.csv", "name,city,,,\nann,Oslo,,,\nbo,Rome,moved,,\ncy,Bern,,,\n")
+    found = server.rows(f"SELECT name FROM 'in.csv' WITH (header = '{header}') ORDER BY name")
+    assert found == [("ann",), ("bo",), ("cy",)]

@@ -19,8 +19,7 @@ const RECONNECT_EVERY: Duration = Duration::from_secs(1);
 /// A read returns this often, so that the thread can notice that it is to stop.
 const READ_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// An outage makes the query go back to its last commit, and lines cannot be read again.
-/// So it is reported only when they have all been committed.
+/// A server that is back within this time is not reported.
 const OUTAGE: Duration = Duration::from_secs(10);
 
 const MAX_WAITING_BYTES: usize = 8 << 20;

@@ -3,19 +3,20 @@
 use std::io;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use rillway_formats::{BYTE_ORDER_MARK, Format};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Scan;
 use super::columnar::ColumnarReader;
 use super::facts::FileFacts;
 use super::ledger::{Progress, Stage};
-use super::lines::{BLOCK_BYTES, SMALL_RANGE};
+use super::lines::{BLOCK_BYTES, SMALL_RANGE, next_line_start};
+use super::report::{Report, Unread};
 use super::text::TextReader;
+use crate::Chunk;
 use crate::files::FileFormat;
 use crate::files::listing::{Age, Listed};
 use crate::files::store::{Blob, invalid};
-use crate::{Chunk, Decoded, Original, PartitionId, Result};
 
 /// Cuts one file into chunks.
 pub trait Reader: Send {
@@ -106,7 +107,7 @@ impl Cursor {
         if let State::TooOld = self.state {
             self.progress = Progress::none(Stage::Skipped, self.listed.modified);
             self.state = State::Finished;
-            return Ok(vec![Arc::new(TooOld(scan.clone(), self.listed.clone()))]);
+            return Ok(vec![self.report(scan, Unread::TooOld)]);
         }
         let state = std::mem::replace(&mut self.state, State::Unopened);
         let mut blob = scan.table.folder.open(&self.listed)?;
@@ -132,25 +133,85 @@ impl Cursor {
             self.state = State::Finished;
             return Ok(Vec::new());
         };
+        if self.resumes_within_a_line(scan, &blob, &*reader)? {
+            return self.pass_rest_of_line(scan, &blob);
+        }
         let chunks = reader.advance(scan, &blob, bytes)?;
-        let Listed { size, modified, .. } = self.listed;
-        let (stage, offset, covered) = match (reader.is_plain(), reader.offset()) {
-            (true, offset) if offset < size => (Stage::Bytes, offset, offset),
-            (false, offset) if !reader.is_finished() => (Stage::Inside, offset, size),
-            _ => (Stage::Whole, size, size),
+        let stage = match (reader.is_plain(), reader.offset()) {
+            (true, offset) if offset < self.listed.size => Stage::Bytes,
+            (false, _) if !reader.is_finished() => Stage::Inside,
+            _ => Stage::Whole,
         };
-        self.progress = Progress {
-            stage,
-            offset,
-            modified,
-            fingerprint: self.fingerprint(&blob, covered)?,
-        };
+        self.note_progress(&blob, stage, reader.offset())?;
         self.records = reader.records();
         self.state = match reader.is_finished() {
             true => State::Finished,
             false => State::Open(reader),
         };
         Ok(chunks)
+    }
+
+    fn note_progress(&mut self, blob: &Blob, stage: Stage, offset: u64) -> io::Result<()> {
+        let Listed { size, modified, .. } = self.listed;
+        let (offset, covered) = match stage {
+            Stage::Bytes => (offset, offset),
+            Stage::Inside => (offset, size),
+            _ => (size, size),
+        };
+        self.progress = Progress {
+            stage,
+            offset,
+            modified,
+            fingerprint: self.fingerprint(blob, covered)?,
+        };
+        Ok(())
+    }
+
+    /// Whether a last line with no line break became a row, and the file has grown since. JSON is
+    /// left out, since half of its record is never taken for a whole one.
+    fn resumes_within_a_line(
+        &self,
+        scan: &Scan,
+        blob: &Blob,
+        reader: &dyn Reader,
+    ) -> io::Result<bool> {
+        let Progress { stage, offset, .. } = self.progress;
+        let has_rows_of_any_length = matches!(
+            &scan.table.format,
+            FileFormat::Text(text) if !matches!(text.encoding.format, Format::Json)
+        );
+        let has_grown = stage == Stage::Whole && (1..self.listed.size).contains(&offset);
+        if !(has_rows_of_any_length && has_grown && reader.is_plain() && reader.offset() == offset)
+        {
+            return Ok(false);
+        }
+        let tail = blob.read(offset.saturating_sub(BYTE_ORDER_MARK.len() as u64)..offset)?;
+        Ok(!tail.ends_with(b"\n") && &tail[..] != BYTE_ORDER_MARK)
+    }
+
+    /// What is left of the line is no record. More than a line break shows that its row was cut.
+    fn pass_rest_of_line(&mut self, scan: &Scan, blob: &Blob) -> io::Result<Vec<Arc<dyn Chunk>>> {
+        let (start, size) = (self.progress.offset, self.listed.size);
+        let end = next_line_start(blob, start..size)?;
+        let rest = blob.read(start..end.min(start + BLOCK_BYTES))?.to_vec();
+        if end < size {
+            self.note_progress(blob, Stage::Bytes, end)?;
+        } else {
+            self.note_progress(blob, Stage::Whole, end)?;
+            self.state = State::Finished;
+        }
+        Ok(match rest.iter().all(|byte| b"\r\n".contains(byte)) {
+            true => Vec::new(),
+            false => vec![self.report(scan, Unread::RestOfLine { start, rest })],
+        })
+    }
+
+    fn report(&self, scan: &Scan, unread: Unread) -> Arc<dyn Chunk> {
+        Arc::new(Report {
+            scan: scan.clone(),
+            file: self.listed.clone(),
+            unread,
+        })
     }
 
     /// `None` if the file is probably still being written.
@@ -221,43 +282,4 @@ impl Cursor {
 
 fn version_hash(version: &str) -> u64 {
     xxh3_64(version.as_bytes())
-}
-
-/// The report of a file that is skipped for its age.
-struct TooOld(Scan, Listed);
-
-impl Chunk for TooOld {
-    fn partition(&self) -> PartitionId {
-        self.1.id
-    }
-
-    fn bytes(&self) -> usize {
-        BLOCK_BYTES as usize
-    }
-
-    fn decode(&self) -> Result<Decoded> {
-        let Self(scan, file) = self;
-        let original = Original {
-            position: file.name.to_string(),
-            raw: None,
-            row: None,
-        };
-        let cause = "the whole file is skipped, as it is older than the newest by more than maxFileAge. To have it read, touch it";
-        Ok(Decoded {
-            batch: RecordBatch::new_empty(
-                scan.table.layout.schema.project(&scan.projection)?.into(),
-            ),
-            diffs: None,
-            malformed: vec![(original, cause.into())],
-            skipped: 0,
-        })
-    }
-
-    fn malformed_stops(&self) -> bool {
-        false
-    }
-
-    fn originals(&self, _rows: &[u32]) -> Result<Vec<Original>> {
-        Ok(Vec::new())
-    }
 }

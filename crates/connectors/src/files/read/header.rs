@@ -163,7 +163,9 @@ impl Reading {
 
     /// The first row that is full enough not to be a title, unless it holds a number or a date.
     fn likely_header(&self, text: &TextFormat) -> Option<&Row> {
-        let width = self.regularity().map_or(1, |(_, width)| width);
+        // A spreadsheet may save any number of empty columns after the last.
+        let fullest = self.rows.iter().map(Row::filled).max().unwrap_or(1);
+        let width = self.regularity().map_or(1, |(_, width)| width.min(fullest));
         let is_value = |cell: &String| {
             let mut guess = TypeGuess::new(&self.dialect, &text.encoding.decode);
             guess.add(cell);

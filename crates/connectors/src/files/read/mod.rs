@@ -13,6 +13,7 @@ mod lines;
 mod opening;
 mod orc;
 mod parquet;
+mod report;
 mod slice;
 mod source;
 mod stream;
