@@ -230,3 +230,29 @@ def test_a_key_that_its_column_cannot_hold_has_no_match(server: Server, database
         "FLUSH",
     )
     assert Counter(server.rows("SELECT * FROM v")) == {(1,): 1, (None,): 3}
+
+
+@pytest.mark.parametrize(
+    ("declared", "held", "stored", "key"),
+    [
+        ("DATE", "TIMESTAMP", "'2026-01-31 10:00:00'", "'2026-01-31'"),
+        ("INT", "VARCHAR(9)", "'05'", "5"),
+        ("DECIMAL(5, 2)", "VARCHAR(9)", "'5'", "5"),
+        ("BOOLEAN", "INT", "2", "true"),
+    ],
+)
+def test_a_key_is_looked_up_as_its_declared_type(
+    server: Server, database: Database, declared: str, held: str, stored: str, key: str
+) -> None:
+    table = table_name()
+    database.run(
+        f"CREATE TABLE {table} (k {held}, n INT)", f"INSERT INTO {table} VALUES ({stored}, 1)"
+    )
+    server.run(
+        f"CREATE TABLE d (k {declared}, n INT) {database.options(dbtable=table)}",
+        f"CREATE TABLE s (k {declared})",
+        "CREATE MATERIALIZED VIEW v AS SELECT d.n FROM s JOIN d ON d.k = s.k",
+        f"INSERT INTO s SELECT CAST({key} AS {declared})",
+        "FLUSH",
+    )
+    assert server.rows("SELECT * FROM v") == [(1,)]

@@ -44,9 +44,20 @@ class TablePerDevice(DatabaseSink):
         return [row for table in tables for row in self.database.rows(f"SELECT * FROM {table}")]
 
 
+class AtLeastOnce(DatabaseSink):
+    exactly_once = False
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database, "APPEND")
+        self.name = f"to_{database.name}_at_least_once"
+
+    def options(self) -> str:
+        return self.database.options(dbtable=self.table, delivery="at_least_once")
+
+
 def test_kills(tmp_path: Path, database: Database) -> None:
     sinks = [DatabaseSink(database, mode) for mode in ("APPEND", "CHANGES", "COMPLETE")]
-    survives_kills(tmp_path, *sinks, TablePerDevice(database), kills=4)
+    survives_kills(tmp_path, *sinks, TablePerDevice(database), AtLeastOnce(database), kills=4)
 
 
 def test_crash_at_each_stage(tmp_path: Path, database: Database) -> None:
@@ -121,6 +132,60 @@ def test_existing_columns_convert_and_keep_defaults(
     found = database.rows(f'SELECT note, "Price", id FROM {table} WHERE is_new')
     assert [tuple(map(str, row)) for row in found] == [("none", "2.3", uuid)] * count
     assert server.rows("SELECT DISTINCT * FROM dst") == [(uuid, 2.3, True)]
+
+
+@BOTH_PATHS
+def test_a_number_fills_bits_and_labels(server: Server, mariadb: MariaDb, count: int) -> None:
+    table = table_name()
+    mariadb.run(f"CREATE TABLE {table} (five BIT(8), digit BIT(8), label ENUM('3', '2', '1'))")
+    server.run(
+        f"CREATE TABLE dst (five INT, digit INT, label INT) {mariadb.options(dbtable=table)}",
+        f"INSERT INTO dst SELECT 5, ascii('1'), 1 FROM range({count})",
+    )
+    assert mariadb.rows(f"SELECT * FROM {table}") == [(b"\x05", b"1", "1")] * count
+    assert server.rows("SELECT DISTINCT * FROM dst") == [(5, 49, 1)]
+
+
+@BOTH_PATHS
+def test_an_identity_column_takes_its_value(server: Server, postgres: Postgres, count: int) -> None:
+    table = table_name()
+    postgres.run(f"CREATE TABLE {table} (id INT GENERATED ALWAYS AS IDENTITY)")
+    server.run(
+        f"CREATE TABLE dst (id INT) {postgres.options(dbtable=table)}",
+        f"INSERT INTO dst SELECT 7 FROM range({count})",
+    )
+    assert postgres.rows(f"SELECT * FROM {table}") == [(7,)] * count
+
+
+def test_an_array_is_not_written_as_json(server: Server, postgres: Postgres) -> None:
+    table = table_name()
+    postgres.run(f"CREATE TABLE {table} (tags JSONB)")
+    server.run(
+        f"CREATE TABLE arrays (tags ARRAY<INT>) {postgres.options(dbtable=table)}",
+        f"CREATE TABLE texts (tags STRING) {postgres.options(dbtable=table)}",
+        "INSERT INTO texts SELECT to_json(array(1, 2))",
+    )
+    assert "to_json" in server.refusal("INSERT INTO arrays SELECT CAST(array() AS ARRAY<INT>)")
+    assert server.rows("SELECT * FROM arrays") == server.rows("SELECT array(1, 2)")
+
+
+@pytest.mark.parametrize(
+    ("declared", "held", "key", "other"),
+    [("FLOAT", "FLOAT4", "1.1", "2"), ("INT", "VARCHAR(9)", "5", "'05'")],
+)
+def test_a_delete_takes_its_own_row_and_no_other(
+    server: Server, database: Database, declared: str, held: str, key: str, other: str
+) -> None:
+    table = table_name()
+    database.run(
+        f"CREATE TABLE {table} (k {held} PRIMARY KEY)", f"INSERT INTO {table} VALUES ({other})"
+    )
+    before = database.rows(f"SELECT * FROM {table}")
+    stream_into(server, f"k {declared}", database.options(dbtable=table), ", PRIMARY KEY (k)")
+    server.run(f"INSERT INTO src VALUES ({key})", "FLUSH")
+    assert len(database.rows(f"SELECT * FROM {table}")) == 2
+    server.run("DELETE FROM src WHERE true", "FLUSH")
+    assert database.rows(f"SELECT * FROM {table}") == before
 
 
 def test_a_table_with_no_columns_takes_the_querys(server: Server, database: Database) -> None:

@@ -25,6 +25,9 @@ const SETTINGS: &str = "SET NAMES utf8mb4, autocommit = 1, sql_notes = 0, sql_sa
      sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO', \
      max_error_count = 1, net_write_timeout = 3600";
 
+/// Holds a `BIGINT UNSIGNED`, or a `BIT` of several bits.
+pub const UNSIGNED_64: DataType = DataType::Decimal128(20, 0);
+
 const BINARY_CHARACTER_SET: u16 = 63;
 /// More than the framing of a statement.
 const PACKET_OVERHEAD: usize = 64;
@@ -207,7 +210,8 @@ fn data_type(column: &Column) -> DataType {
         MYSQL_TYPE_TINY | MYSQL_TYPE_BIT if length == 1 => DataType::Boolean,
         MYSQL_TYPE_TINY | MYSQL_TYPE_SHORT | MYSQL_TYPE_INT24 | MYSQL_TYPE_YEAR => DataType::Int32,
         MYSQL_TYPE_LONG if !is_unsigned => DataType::Int32,
-        MYSQL_TYPE_LONGLONG if is_unsigned => DataType::Decimal128(20, 0),
+        MYSQL_TYPE_LONGLONG if is_unsigned => UNSIGNED_64,
+        MYSQL_TYPE_BIT => UNSIGNED_64,
         MYSQL_TYPE_LONG | MYSQL_TYPE_LONGLONG => DataType::Int64,
         MYSQL_TYPE_FLOAT => DataType::Float32,
         MYSQL_TYPE_DOUBLE => DataType::Float64,

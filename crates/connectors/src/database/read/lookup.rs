@@ -77,10 +77,9 @@ impl Lookup for Lookups {
             if keys.is_empty() {
                 return reader.gather(&select);
             }
-            let name = |column: usize| reader.readable.columns[column].0.clone();
             let columns: Vec<_> = keys
                 .iter()
-                .map(|(at, values)| (name(*at), values.data_type().clone()))
+                .map(|(at, values)| (reader.readable.key(table, *at), values.data_type().clone()))
                 .collect();
             let all = Vec::from_iter(0..columns.len());
             reader.find(&lines, &|lines| {

@@ -10,6 +10,7 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 
 use super::DatabaseTable;
 use super::dialect::Dialect;
+use super::mysql::UNSIGNED_64;
 use super::name::match_columns;
 use super::session::{Answer, Fault, Session};
 pub use lookup::Lookups;
@@ -59,8 +60,11 @@ impl Readable {
                 (Dialect::MySql, wanted) if *held == DataType::Float32 && wanted.is_floating() => {
                     format!("{name} + 0e0")
                 }
-                // The text of a BIT(1) is a byte, and not a digit.
-                (Dialect::MySql, _) if *held == DataType::Boolean => format!("{name} + 0"),
+                (Dialect::MySql, DataType::Binary) => name.clone(),
+                // The text of a BIT is bytes, and not digits.
+                (Dialect::MySql, _) if [DataType::Boolean, UNSIGNED_64].contains(held) => {
+                    format!("{name} + 0")
+                }
                 (Dialect::Postgres, DataType::Binary) if *held != DataType::Binary => {
                     format!("convert_to({name}::text, 'UTF8')")
                 }
@@ -72,6 +76,24 @@ impl Readable {
             _ => Vec::from_iter(projection.iter().map(item)).join(", "),
         };
         format!("SELECT {items} FROM {}", self.relation)
+    }
+
+    /// What to compare with a key, so that the database finds each row that is read as that key.
+    fn key(&self, table: &DatabaseTable, column: usize) -> String {
+        let (name, held) = &self.columns[column];
+        match (table.schema.field(column).data_type(), held) {
+            (DataType::Date32, DataType::Timestamp(..) | DataType::Utf8) => {
+                format!("CAST({name} AS DATE)")
+            }
+            (DataType::Boolean, _) if held.is_numeric() => format!("({name} <> 0)"),
+            // MySQL converts the text itself.
+            (wanted, DataType::Utf8)
+                if wanted.is_numeric() && table.dialect == Dialect::Postgres =>
+            {
+                format!("CAST({name} AS NUMERIC)")
+            }
+            _ => name.clone(),
+        }
     }
 }
 

@@ -1,34 +1,52 @@
 //! The statements that change one table's rows.
 
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DataType, Field};
 
 use super::values::{NULL, fields};
 use crate::database::dialect::Dialect;
+use crate::database::session::{Answer, Fault};
 
 /// What MySQL says when an upsert's guard finds the row of another key.
 pub const GUARD_MESSAGE: &str = "Subquery returns more than 1 row";
+
+/// A number for one of MySQL's `BIT` columns, which would take its text for bytes.
+const BITS: DataType = DataType::UInt64;
 
 /// A table as a sink writes it.
 pub struct Statements {
     pub dialect: Dialect,
     /// Quoted.
     pub table: String,
-    /// The quoted name in the database and our type of each value in a line.
+    /// For each value in a line: its quoted name in the database, and the type that it is sent as.
     pub columns: Vec<(String, DataType)>,
     pub key: Vec<usize>,
 }
 
 impl Statements {
-    pub fn columns(
-        dialect: Dialect,
-        names: impl Iterator<Item = impl AsRef<str>>,
-        fields: &[FieldRef],
-    ) -> Vec<(String, DataType)> {
-        let types = fields.iter().map(|field| field.data_type().clone());
-        names
-            .map(|name| dialect.quote(name.as_ref()))
-            .zip(types)
-            .collect()
+    /// The type to send `field` as, so that a bulk load, an insert and a delete agree on its value.
+    /// `column_type` is the database's own, such as `bit(8)`.
+    pub fn sent_as(dialect: Dialect, field: &Field, column_type: &str) -> Answer<DataType> {
+        let ours = field.data_type();
+        let theirs = column_type.split(['(', ' ']).next().unwrap_or_default();
+        if dialect.is_array(ours) && matches!(column_type, "json" | "jsonb") {
+            return Err(Fault::refused(format!(
+                "column \"{}\" is {theirs}, and this ARRAY is written as an array. Declare the \
+                 column as STRING, and insert to_json(…)",
+                field.name()
+            )));
+        }
+        if dialect == Dialect::Postgres || !(ours.is_numeric() || *ours == DataType::Boolean) {
+            return Ok(ours.clone());
+        }
+        Ok(match theirs {
+            "bit" => BITS,
+            "float" => DataType::Float32,
+            "double" => DataType::Float64,
+            // A number would pick a label by its place, and equal both '5' and '05'.
+            "enum" | "set" | "char" | "varchar" => DataType::Utf8,
+            _ if ours.is_floating() => DataType::Float64,
+            _ => ours.clone(),
+        })
     }
 
     fn names(&self, columns: impl Iterator<Item = usize>) -> String {
@@ -47,8 +65,7 @@ impl Statements {
         for (index, (name, data_type)) in self.columns.iter().enumerate() {
             let conversion = match data_type {
                 DataType::Binary => format!("UNHEX(@v{index})"),
-                // A BIT column would take the text for bytes.
-                DataType::Boolean => format!("CAST(@v{index} AS UNSIGNED)"),
+                _ if *data_type == BITS => format!("CAST(@v{index} AS UNSIGNED)"),
                 _ => {
                     targets.push(name.clone());
                     continue;
@@ -67,7 +84,11 @@ impl Statements {
 
     pub fn insert<'a>(&self, lines: impl Iterator<Item = &'a str>) -> String {
         let names = self.names(0..self.columns.len());
-        let mut sql = format!("INSERT INTO {} ({names}) VALUES ", self.table);
+        // As COPY does, this takes a value for an identity column.
+        let values = self
+            .dialect
+            .pick("OVERRIDING SYSTEM VALUE VALUES", "VALUES");
+        let mut sql = format!("INSERT INTO {} ({names}) {values} ", self.table);
         for line in lines {
             sql.push('(');
             for (field, (_, data_type)) in fields(line).zip(&self.columns) {
@@ -130,6 +151,10 @@ pub fn key_filter<'a>(
     let push_value = |column: usize, field: &str, sql: &mut String| match &columns[column].1 {
         // As text, 5.00 would be no value of an integer column.
         DataType::Decimal128(..) => sql.push_str(field),
+        // As a double, 1.1 is not the 1.1 that a FLOAT holds.
+        DataType::Float32 if dialect == Dialect::MySql => {
+            sql.extend(["CAST(", field, " AS FLOAT)"])
+        }
         data_type => push_literal(dialect, data_type, field, sql),
     };
     let mut sql = String::new();

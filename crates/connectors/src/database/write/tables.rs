@@ -41,12 +41,9 @@ impl Wanted<'_> {
             }
             found => found?,
         };
-        let columns: Vec<_> = columns
-            .into_iter()
-            .filter_map(|row| row.into_iter().next())
-            .collect();
-        let places = match_columns(self.fields, &columns)?;
-        let names: Vec<_> = places.into_iter().map(|place| &columns[place]).collect();
+        let existing: Vec<_> = columns.iter().map(|row| row[0].clone()).collect();
+        let places = match_columns(self.fields, &existing)?;
+        let names: Vec<_> = places.iter().map(|&place| &existing[place]).collect();
         // MySQL's rejected rows are found by rolling back, whatever the delivery.
         let needs_transactions = self.is_durable || self.dialect == Dialect::MySql;
         if needs_transactions && session.rows(&catalog.is_transactional)?.is_empty() {
@@ -77,10 +74,15 @@ impl Wanted<'_> {
                 )));
             }
         }
+        let mut sent = Vec::new();
+        for (field, &place) in self.fields.iter().zip(&places) {
+            let sent_as = Statements::sent_as(self.dialect, field, &columns[place][1])?;
+            sent.push((self.dialect.quote(&existing[place]), sent_as));
+        }
         Ok(Statements {
             dialect: self.dialect,
             table: name.quoted(self.dialect),
-            columns: Statements::columns(self.dialect, names.iter(), self.fields),
+            columns: sent,
             key: self.key.to_vec(),
         })
     }
@@ -142,7 +144,7 @@ fn exact_collation(session: &mut dyn Session) -> Answer<&'static str> {
 
 /// Queries about one table.
 struct Catalog {
-    /// Each column's name comes first.
+    /// Each row starts with a column's name and its type.
     columns: String,
     /// Gives a row if it is.
     is_transactional: String,
@@ -157,7 +159,7 @@ impl Catalog {
             let id = dialect.text_literal(&quoted) + "::regclass";
             return Self {
                 columns: format!(
-                    "SELECT attname FROM pg_attribute \
+                    "SELECT attname, format_type(atttypid, NULL) FROM pg_attribute \
                      WHERE attrelid = {id} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
                 ),
                 is_transactional: format!(
