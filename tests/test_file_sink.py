@@ -9,13 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from faults.crashes import survives_each_stage, survives_kills
-from faults.sinks import TRANSACTION_STAGES, Sink
+from faults.sinks import ROLL_STAGES, TRANSACTION_STAGES, Sink
 from harness.files import duckdb_rows, files, visible, write
 from harness.process import Server
 from harness.values import Row, bag, rows_of
 from harness.waiting import wait_for, wait_until_equal
 
-ROLL_STAGES = ("roll.staged_one", "roll.recorded", "roll.marked", "roll.published_one")
 COLUMNS = "ends, device, n, total"
 
 

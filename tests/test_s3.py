@@ -11,7 +11,7 @@ import pytest
 from pyarrow import orc
 
 from faults.crashes import survives_each_stage, survives_kills
-from faults.sinks import Sink
+from faults.sinks import ROLL_STAGES, TRANSACTION_STAGES, Sink
 from harness.process import Server
 from harness.s3 import Folder, S3Server
 from harness.values import Row, rows_of
@@ -33,7 +33,7 @@ def parquet_rows(folder: Folder) -> list[Row]:
 
 
 class Bucket(Sink):
-    stages = ("roll.marked", "roll.published_one")
+    stages = (*TRANSACTION_STAGES, *ROLL_STAGES)
 
     def __init__(self, s3: S3Server) -> None:
         self.folder = s3.folder()

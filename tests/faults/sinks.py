@@ -13,6 +13,7 @@ TRANSACTION_STAGES = (
     *("commit.prepared", "commit.sent", "publish.before", "publish.after", "recover.fenced"),
     *LOCAL_STAGES,
 )
+ROLL_STAGES = ("roll.staged_one", "roll.recorded", "roll.marked", "roll.published_one")
 
 
 class Sink(ABC):
