@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use rillway_connectors::Chunk;
-use rillway_plan::{Node, StreamPlan};
+use rillway_plan::StreamPlan;
 use rillway_runtime::Status;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -28,11 +28,10 @@ impl Progress {
 
     /// Since the query last started.
     fn of_query(plan: &StreamPlan, status: &Status) -> Self {
-        let nodes = plan.nodes.iter().enumerate();
-        let scans = nodes.filter(|(_, node)| matches!(node, Node::Scan(_)));
         Self {
-            rows: scans
-                .map(|(id, _)| status.activity.node(id).work.rows)
+            rows: plan
+                .scan_ids()
+                .map(|id| status.activity.node(id).work.rows)
                 .sum(),
             rows_left: if status.phase.is_live() {
                 status.lag

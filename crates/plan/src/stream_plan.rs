@@ -80,6 +80,11 @@ impl StreamPlan {
             _ => None,
         })
     }
+
+    /// The node of each of [`Self::scans`].
+    pub fn scan_ids(&self) -> impl Iterator<Item = NodeId> {
+        (0..self.nodes.len()).filter(|&id| matches!(self.nodes[id], Node::Scan(_)))
+    }
 }
 
 impl Node {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use chrono::{DateTime, SubsecRound};
 use rillway_functions::Tz;
 use rillway_operators::NO_WATERMARK;
-use rillway_plan::{Node, StreamPlan};
+use rillway_plan::StreamPlan;
 use rillway_runtime::{Activity, Destination, Endpoint, Holder, Input, Job, Phase, Status};
 use rillway_sql::Trigger;
 
@@ -121,9 +121,7 @@ impl Diagnosis {
     }
 
     fn quiet_sources(&self, activity: &Activity) -> Vec<String> {
-        let nodes = self.plan.nodes.iter().enumerate();
-        let scans = nodes.filter(|(_, node)| matches!(node, Node::Scan(_)));
-        let describe = |((id, _), input): ((usize, _), &Input)| {
+        let describe = |(id, input): (usize, &Input)| {
             let table = format!("Table \"{}\"", input.table);
             if let Some(last) = activity.node(id).last_gave {
                 let quiet = Some(last.elapsed()).filter(|&quiet| quiet >= NOTABLE)?;
@@ -145,7 +143,8 @@ impl Diagnosis {
                 )
             }))
         };
-        let mut sentences: Vec<_> = scans.zip(&self.inputs).filter_map(describe).collect();
+        let scans = self.plan.scan_ids().zip(&self.inputs);
+        let mut sentences: Vec<_> = scans.filter_map(describe).collect();
         sentences.dedup();
         sentences
     }

@@ -35,19 +35,16 @@ impl Topology {
             plan: job.plan.clone(),
             edges: (0..nodes).map(|_| Vec::new()).collect(),
             rounds: vec![0; nodes],
-            scans: Vec::new(),
+            scans: job.plan.scan_ids().collect(),
             clocks: Vec::new(),
             clock_of: vec![None; nodes],
         };
         for (id, node) in job.plan.nodes.iter().enumerate() {
             match node {
-                Node::Scan(scan) => {
-                    topology.scans.push(id);
-                    if scan.inherits_watermark {
-                        topology.add_clock(job, id, None);
-                    }
+                Node::Scan(scan) if scan.inherits_watermark => {
+                    topology.add_clock(job, id, None);
                 }
-                Node::Values(_) => {}
+                Node::Scan(_) | Node::Values(_) => {}
                 Node::Watermark { input, delay, .. } => {
                     topology.connect(
                         *input,
