@@ -1,7 +1,7 @@
-//! The clock, and periodic work on a thread of its own.
+//! Periodic work on a thread of its own.
 
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use crate::{ConnectorError, Result};
 
@@ -24,9 +24,4 @@ impl Ticker {
             _keep_running: keep_running,
         })
     }
-}
-
-pub fn micros_since_epoch(time: SystemTime) -> i64 {
-    time.duration_since(SystemTime::UNIX_EPOCH)
-        .map_or(0, |elapsed| elapsed.as_micros() as i64)
 }

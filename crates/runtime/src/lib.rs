@@ -19,7 +19,7 @@ mod supervisor;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 pub use activity::{Activity, NodeActivity, NodeWork};
 use arrow::array::{Array, RecordBatch};
@@ -33,6 +33,7 @@ pub use relation::part::{with_column, with_field};
 pub use relation::{Cursor, Head, Lookup, Part, Portion, Relation, Shape, Staged, Write};
 use rillway_formats::json::{EncodeOptions, Encoder};
 use rillway_state::{Spools, Store};
+pub use rillway_text::now_micros;
 pub use set_aside::{SetAsideRow, SetAsideTables};
 pub use status::{Phase, Status};
 pub use supervisor::Running;
@@ -57,12 +58,6 @@ impl Runtime {
             memory: Memory::new(budget),
         })
     }
-}
-
-pub fn now_micros() -> i64 {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .map_or(0, micros)
 }
 
 pub fn micros(duration: Duration) -> i64 {

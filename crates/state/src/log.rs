@@ -4,7 +4,6 @@
 //! says whether another follows.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use rillway_keyed::Change;
@@ -169,9 +168,7 @@ pub(crate) fn write_run(
     shelf: &Shelf,
     entries: &[(u64, Sections)],
 ) -> Result<Arc<Run>> {
-    let now = SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .map_or(0, |age| age.as_micros() as i64);
+    let now = rillway_text::now_micros();
     let due = shelf
         .listing()
         .runs

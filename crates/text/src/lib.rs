@@ -3,6 +3,7 @@
 //! Timestamps are microseconds since 1970 and dates are days since 1970.
 
 mod calendar;
+mod clock;
 mod number;
 mod pattern;
 mod timestamp;
@@ -12,6 +13,7 @@ pub use calendar::{
     MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, MONTHS, WEEKDAYS,
     date_of, days_of,
 };
+pub use clock::{micros_since_epoch, now_micros};
 pub use number::{parse_decimal, parse_float, write_decimal, write_double, write_float};
 pub use pattern::Pattern;
 pub use timestamp::{

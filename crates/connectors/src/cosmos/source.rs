@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use azure_data_cosmos::feed::FeedRange;
 use futures::future::try_join_all;
+use rillway_text::micros_since_epoch;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
@@ -14,7 +15,6 @@ use tokio::task::JoinSet;
 use super::container::{Container, failure, within_patience};
 use super::feed::{Feed, FeedSettings, Round, Start};
 use super::{Table, changes};
-use crate::ticker::micros_since_epoch;
 use crate::{
     Chunk, ConnectorError, Limit, Partition, PartitionState, Position, Result, Source,
     SourceRequest, Waker, io,

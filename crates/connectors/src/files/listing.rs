@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use glob::Pattern;
+use rillway_text::micros_since_epoch;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::store::{Blob, Listing, Store};
-use crate::ticker::micros_since_epoch;
 use crate::{Options, PathPolicy, Result};
 
 /// The most patterns that the braces in one part of a path may stand for.

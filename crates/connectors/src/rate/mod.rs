@@ -6,10 +6,11 @@ use std::time::{Duration, SystemTime};
 
 use arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Field, SchemaRef};
+use rillway_text::micros_since_epoch;
 
 use crate::open::Definition;
 use crate::records::{CHUNK_BYTES, RecordChunk, Records, RowLayout, timestamp_type};
-use crate::ticker::{Ticker, micros_since_epoch};
+use crate::ticker::Ticker;
 use crate::{
     Chunk, Connector, ConnectorError, Limit, Partition, PartitionState, Position, Result, Sink,
     SinkRequest, Source, SourceRequest, WriteTarget,

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use rillway_formats::MAX_RECORD_BYTES;
+use rillway_text::micros_since_epoch;
 
 use crate::records::CHUNK_BYTES;
-use crate::ticker::{Ticker, micros_since_epoch};
+use crate::ticker::Ticker;
 use crate::{ConnectorError, Result, Waker};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

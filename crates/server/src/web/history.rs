@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rillway_engine::{Engine, QueryReport};
+use rillway_text::{MICROS_PER_SECOND, now_micros};
 use serde::Serialize;
 use tokio::sync::SetOnce;
 
@@ -92,6 +93,5 @@ async fn keep_sampling(
 }
 
 pub fn now_seconds() -> f64 {
-    let since = SystemTime::now().duration_since(UNIX_EPOCH);
-    since.unwrap_or_default().as_secs_f64()
+    now_micros() as f64 / MICROS_PER_SECOND as f64
 }

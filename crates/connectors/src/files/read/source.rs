@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
+use rillway_text::micros_since_epoch;
+
 use super::Scan;
 use super::cursor::Cursor;
 use super::ledger::{Ledger, Stage};
@@ -14,7 +16,7 @@ use super::lines::SMALL_RANGE;
 use crate::files::FileTable;
 use crate::files::listing::Listed;
 use crate::records::CHUNK_BYTES;
-use crate::ticker::{Ticker, micros_since_epoch};
+use crate::ticker::Ticker;
 use crate::{
     Chunk, ConnectorError, Limit, Partition, PartitionState, Position, Result, Source,
     SourceRequest, Waker,

@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rillway_text::micros_since_epoch;
 
 use super::bucket::Object;
-use crate::ticker::micros_since_epoch;
 
 #[derive(Clone)]
 pub struct Blob {

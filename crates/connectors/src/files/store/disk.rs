@@ -4,11 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
+use rillway_text::micros_since_epoch;
 use walkdir::{DirEntry, WalkDir};
 
 use super::{Entry, Listing, unless_missing};
 use crate::PathPolicy;
-use crate::ticker::micros_since_epoch;
 
 pub fn list(
     policy: &PathPolicy,
