@@ -14,7 +14,7 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
-pub(crate) use step::{Rejection, Report, Save, ScanChunk, Slice, Step};
+pub(crate) use step::{Grounds, Rejection, Report, Save, ScanChunk, Slice, Step};
 use timely::WorkerConfig;
 use timely::communication::allocator::ProcessBuilder;
 use timely::communication::{Allocator, Hooks};

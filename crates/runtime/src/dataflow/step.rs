@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rillway_connectors::{Chunk, Partition, Payload};
-use rillway_operators::Tick;
+use rillway_operators::{Cause, Tick};
 use serde::{Deserialize, Serialize};
 
 use crate::NodeWork;
@@ -123,10 +123,31 @@ pub(crate) struct Order {
     pub sequence: usize,
 }
 
+/// Why a row was left out, which decides whether its query may go on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Grounds {
+    Late,
+    /// It is of no use, and is no reason to stop.
+    Unusable,
+    /// It cannot be decoded, or an expression failed on it.
+    Failed,
+    /// The destination's encoder does not take it.
+    Refused,
+}
+
+impl From<Cause> for Grounds {
+    fn from(cause: Cause) -> Self {
+        match cause {
+            Cause::Late => Self::Late,
+            Cause::Unplaceable => Self::Unusable,
+            Cause::Failed => Self::Failed,
+        }
+    }
+}
+
 pub(crate) struct Rejection {
     pub order: Order,
-    /// Whether it stops a query that does not set bad records aside.
-    pub stops: bool,
+    pub grounds: Grounds,
     /// The scan that read the record, if the row still stands for one record.
     pub scan: Option<usize>,
     pub row: SetAsideRow,

@@ -9,14 +9,14 @@ use arrow::array::{AsArray, UInt32Array};
 use rillway_connectors::{Encoded, Encoder};
 use rillway_keyed::{Backing, Pacing, key_groups, owner};
 use rillway_operators::{
-    Cause, Operator, OperatorError, Output, Placement, Routing, Rows, SetAside, Tick,
+    Operator, OperatorError, Output, Placement, Routing, Rows, SetAside, Tick,
 };
 use rillway_plan::{EmitMode, Node, NodeId};
 
 use super::exchange::{Exchange, Packet};
 use super::fan_out::FanOut;
 use super::origins;
-use super::step::{Order, Rejection, Report, ScanChunk, Step};
+use super::step::{Grounds, Order, Rejection, Report, ScanChunk, Step};
 use super::topology::{Edge, Topology};
 use crate::clock::{Observation, Span};
 use crate::set_aside::SetAsideRow;
@@ -33,8 +33,6 @@ pub(crate) struct Blueprints {
     /// For each worker.
     pub fan_out_bytes: usize,
     pub encoder: Arc<dyn Encoder>,
-    /// What a row that the encoder refuses is set aside for.
-    pub refusal: Cause,
 }
 
 pub(super) struct Worker {
@@ -47,7 +45,6 @@ pub(super) struct Worker {
     topology: Arc<Topology>,
     fan_out_bytes: usize,
     encoder: Arc<dyn Encoder>,
-    refusal: Cause,
 }
 
 impl Worker {
@@ -80,7 +77,6 @@ impl Worker {
             topology,
             fan_out_bytes: shared.fan_out_bytes,
             encoder: shared.encoder.clone(),
-            refusal: shared.refusal,
         })
     }
 
@@ -178,8 +174,15 @@ impl Pass<'_> {
             let length = decoded.batch.num_rows();
             self.report.rows_in += (length + decoded.malformed.len()) as u64 + decoded.skipped;
             for (original, reason) in decoded.malformed {
-                let row = SetAsideRow::new(false, original, reason);
-                self.reject(chunk.malformed_stops(), Some(*scan), row);
+                let grounds = match chunk.malformed_stops() {
+                    true => Grounds::Failed,
+                    false => Grounds::Unusable,
+                };
+                self.reject(
+                    grounds,
+                    Some(*scan),
+                    SetAsideRow::new(false, original, reason),
+                );
             }
             if let Some(watermark) = chunk.watermark() {
                 let mut clocks = self.topology.clocks.iter();
@@ -262,10 +265,14 @@ impl Pass<'_> {
         failure.map_or(Ok(outcome), Err)??;
         self.worker.operators[node] = Some(operator);
         self.report.nodes[node].add_call(started.elapsed() - spent_downstream, &output);
-        output
-            .set_aside
-            .into_iter()
-            .try_for_each(|set_aside| self.set_aside(set_aside))?;
+        for SetAside {
+            cause,
+            reason,
+            rows,
+        } in output.set_aside
+        {
+            self.set_aside(cause.into(), &reason, &rows)?;
+        }
         output
             .rows
             .into_iter()
@@ -313,12 +320,7 @@ impl Pass<'_> {
         self.fan_out.hold(|| payload.bytes)?;
         self.report.rows_out += (rows.len() - refused.len()) as u64;
         for (row, reason) in refused {
-            let rows = rows.slice(row as usize, 1);
-            self.set_aside(SetAside {
-                cause: self.worker.refusal,
-                reason,
-                rows,
-            })?;
+            self.set_aside(Grounds::Refused, &reason, &rows.slice(row as usize, 1))?;
         }
         let order = self.next_order();
         self.report.payloads.push((order, payload));
@@ -359,26 +361,19 @@ impl Pass<'_> {
         }
     }
 
-    fn set_aside(
-        &mut self,
-        SetAside {
-            cause,
-            reason,
-            rows,
-        }: SetAside,
-    ) -> Result<()> {
-        for (scan, original) in origins::trace(&rows, &self.step.slice.chunks)? {
-            let row = SetAsideRow::new(cause == Cause::Late, original, reason.clone());
-            self.reject(cause == Cause::Failed, scan, row);
+    fn set_aside(&mut self, grounds: Grounds, reason: &str, rows: &Rows) -> Result<()> {
+        for (scan, original) in origins::trace(rows, &self.step.slice.chunks)? {
+            let row = SetAsideRow::new(grounds == Grounds::Late, original, reason.to_owned());
+            self.reject(grounds, scan, row);
         }
         Ok(())
     }
 
-    fn reject(&mut self, stops: bool, scan: Option<usize>, row: SetAsideRow) {
+    fn reject(&mut self, grounds: Grounds, scan: Option<usize>, row: SetAsideRow) {
         let order = self.next_order();
         self.report.rejections.push(Rejection {
             order,
-            stops,
+            grounds,
             scan,
             row,
         });

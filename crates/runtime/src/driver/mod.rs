@@ -14,7 +14,7 @@ use inputs::Inputs;
 use outputs::Outputs;
 use parking_lot::Mutex;
 use rillway_keyed::Backing;
-use rillway_operators::{Cause, Tick};
+use rillway_operators::Tick;
 use rillway_plan::Node;
 use schedule::Schedule;
 pub(crate) use triage::Triage;
@@ -125,10 +125,6 @@ impl<'a> Driver<'a> {
             closing_bytes: CLOSING_BYTES.min(job.cache.unwrap_or(usize::MAX)),
             fan_out_bytes: runtime.memory.budget.fan_out(job.workers),
             encoder: outputs.encoder.clone(),
-            refusal: match job.sink_dead_letters() {
-                true => Cause::Unplaceable,
-                false => Cause::Failed,
-            },
         };
         let clocks = Clocks::restore(&topology.clocks, &checkpoint.clocks, checkpoint.closing_to);
         Ok(Self {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rillway_connectors::{Original, Rejected};
 
 use crate::checkpoint::Counters;
-use crate::dataflow::Rejection;
+use crate::dataflow::{Grounds, Rejection};
 use crate::set_aside::SetAsideRow;
 use crate::{Failure, Job, Result};
 
@@ -30,9 +30,14 @@ impl Triage {
         counters: &mut Counters,
     ) -> Result<()> {
         for Rejection {
-            stops, scan, row, ..
+            grounds, scan, row, ..
         } in found
         {
+            let stops = match grounds {
+                Grounds::Late | Grounds::Unusable => false,
+                Grounds::Failed => true,
+                Grounds::Refused => !job.sink_dead_letters(),
+            };
             if stops && !(dead_letters(job, scan) || job.skip.contains(&row.position)) {
                 return Err(Failure::Record {
                     position: row.position,
