@@ -19,8 +19,11 @@ def test_kills_inside_the_server(tmp_path: Path) -> None:
     survives_kills(tmp_path, InnerTable(), View(), Subscriber(), Console(), kills=12)
 
 
-def test_crash_at_each_stage_of_a_kafka_transaction(tmp_path: Path, kafka: Broker) -> None:
-    survives_each_stage(tmp_path, Kafka(kafka))
+@pytest.mark.parametrize("sink", [Kafka, KafkaAtLeastOnce])
+def test_crash_at_each_stage_of_a_kafka_commit(
+    tmp_path: Path, kafka: Broker, sink: type[Kafka]
+) -> None:
+    survives_each_stage(tmp_path, sink(kafka))
 
 
 @pytest.mark.parametrize("sink", [InnerTable, View, Subscriber, Console])
