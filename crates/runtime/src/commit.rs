@@ -49,6 +49,16 @@ impl Target {
         }
     }
 
+    fn ensure_room(&self, payloads: &[Payload]) -> Result<()> {
+        match self {
+            Self::Transactional(open) if !payloads.is_empty() => {
+                let bytes = payloads.iter().map(|payload| payload.bytes).sum();
+                Ok(open.spool.ensure_room(bytes)?)
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn publish(&mut self) -> Result<()> {
         if let Self::Transactional(open) = self {
             reach("publish.before")?;
@@ -149,6 +159,12 @@ impl Committer {
         let _spool = self.target.hold_spool();
         reach("commit.begun")?;
         let mut waited = Duration::ZERO;
+        // A spool that grew until the disk was full could never be published.
+        if self.target.ensure_room(&payloads).is_err() {
+            waiting_for_sink(&self.status, || self.target.publish())?;
+            waited = started.elapsed();
+            self.target.ensure_room(&payloads)?;
+        }
         let mut transaction = Transaction::default();
         for table in &self.tables {
             transaction.seal(table, checkpoint.epoch);
@@ -190,7 +206,7 @@ impl Committer {
             reach("commit.sent")?;
             self.rejected += checkpoint.counters.rows_rejected - rejected_before;
             self.marker = Some(marker);
-            waited = sending.elapsed();
+            waited += sending.elapsed();
         }
         self.conclude(transaction, checkpoint, &set_aside, payloads)?;
         let took = started.elapsed();

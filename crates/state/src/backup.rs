@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::directory::{self, Kind, Purpose, SEGMENTS, SLED, SPOOL, WITNESS};
+use crate::directory::{self, Kind, MARKER_DRAFT, Purpose, SEGMENTS, SLED, SPOOL, WITNESS};
 use crate::error::{IoContext, Result, StateError};
 use crate::journal::{Entries, Journal, SledLedger};
 use crate::run::{Run, Segments};
@@ -76,7 +76,7 @@ fn fill(to: &Path, kind: Kind, write: impl FnOnce() -> Result<()>) -> Result<()>
     let outcome = write().and_then(|()| directory::mark(to, kind));
     if outcome.is_err() {
         // The directory was empty, so these are ours, and they would stand in the way of a retry.
-        for name in [SEGMENTS, SLED, SPOOL, EXPORT, WITNESS] {
+        for name in [SEGMENTS, SLED, SPOOL, EXPORT, WITNESS, MARKER_DRAFT] {
             let path = to.join(name);
             let _ = fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path));
         }

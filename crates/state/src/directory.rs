@@ -12,10 +12,16 @@ use crate::error::{IoContext, Result, StateError};
 pub const FORMAT_VERSION: u32 = 1;
 
 const MARKER: &str = "RILLWAY";
+pub(crate) const MARKER_DRAFT: &str = "RILLWAY.new";
 pub(crate) const SLED: &str = "sled";
 pub(crate) const SEGMENTS: &str = "segments";
 pub(crate) const SPOOL: &str = "spool";
 pub(crate) const WITNESS: &str = "last-commit";
+
+/// The folder of `dir` for others' temporary files.
+pub(crate) fn spill(dir: &Path) -> PathBuf {
+    dir.join(SEGMENTS).join("spill")
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -58,7 +64,7 @@ pub(crate) fn kind(dir: &Path) -> Result<Option<Kind>> {
 }
 
 pub(crate) fn mark(dir: &Path, kind: Kind) -> Result<()> {
-    let draft = dir.join(format!("{MARKER}.new"));
+    let draft = dir.join(MARKER_DRAFT);
     write_synced(
         &draft,
         format!("{}{FORMAT_VERSION}\n", kind.label()).as_bytes(),

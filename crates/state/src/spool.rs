@@ -30,12 +30,8 @@ pub struct Spool {
 pub struct TemporarySpool(pub Spool);
 
 impl Spools {
-    /// Removes what bounded inserts left in a crash.
     pub fn open(data_dir: &Path) -> Result<Self> {
         let root = std::path::absolute(data_dir.join(SPOOL)).context("find", data_dir)?;
-        for path in children(&root)?.into_iter().filter(|p| is_temporary(p)) {
-            Spool { path }.remove();
-        }
         Ok(Self { root })
     }
 
@@ -58,6 +54,17 @@ impl Spool {
         self.path.exists().then(|| CHANGING.read())
     }
 
+    /// Fails unless the disk can take `bytes` more, and then a second copy of the folder, which
+    /// publishing makes before it frees anything. A sink that has no folder needs no room.
+    pub fn ensure_room(&self, bytes: usize) -> Result<()> {
+        if !self.path.exists() {
+            return Ok(());
+        }
+        let size = |path: &PathBuf| path.metadata().map_or(0, |file| file.len());
+        let held: u64 = children(&self.path)?.iter().map(size).sum();
+        directory::ensure_space(&self.path, held + 2 * bytes as u64, Purpose::Data)
+    }
+
     pub fn remove(&self) {
         let _held = self.hold();
         // What stays takes space, but nothing reads it.
@@ -69,6 +76,15 @@ impl Drop for TemporarySpool {
     fn drop(&mut self) {
         self.0.remove();
     }
+}
+
+/// Removes what bounded inserts left in a crash.
+pub(crate) fn remove_temporary(data_dir: &Path) -> Result<()> {
+    let spools = children(&data_dir.join(SPOOL))?;
+    for path in spools.into_iter().filter(|path| is_temporary(path)) {
+        Spool { path }.remove();
+    }
+    Ok(())
 }
 
 /// Stops every spool from changing until the guard is dropped.

@@ -14,7 +14,7 @@ use crate::journal::{Edits, Entries, Journal, Ledger, Scratch, SledLedger};
 use crate::manifest::{self, CHUNK, NEXT_ID, OPENINGS, Owner, chunk_key, record_key, trimmed_key};
 use crate::run::{Run, Segments};
 use crate::shelf::{Listed, Listing, Shelf};
-use crate::{Log, Overflow, Table, TableSnapshot, Transaction, backup, commit};
+use crate::{Log, Overflow, Table, TableSnapshot, Transaction, backup, commit, spool};
 
 /// An open data directory. It closes with its last clone.
 #[derive(Clone)]
@@ -42,6 +42,9 @@ impl Store {
     /// Opens or creates a data directory. `memory` bounds the store's caches and buffers together.
     pub fn open(dir: &Path, memory: usize) -> Result<Self> {
         let lock = directory::claim(dir)?;
+        // What a crash left of these may be what fills the disk.
+        let _ = std::fs::remove_dir_all(directory::spill(dir));
+        spool::remove_temporary(dir)?;
         directory::ensure_space(dir, 0, Purpose::Upkeep)?;
         let (ledger, entries) = SledLedger::open(dir)?;
         Self::start(dir, memory, lock, Some(Box::new(ledger)), entries)
@@ -162,7 +165,7 @@ impl Store {
 
     /// Where others may make a folder for temporary files. The next start removes it.
     pub fn spill_dir(&self) -> PathBuf {
-        self.0.shared.segments.spill_dir()
+        directory::spill(&self.0.shared.dir)
     }
 
     /// Copies everything committed at one instant to `dir`, which must be new or empty.

@@ -57,10 +57,6 @@ impl Segments {
         self.dir.join(format!("{run:016x}.run"))
     }
 
-    pub(crate) fn spill_dir(&self) -> PathBuf {
-        self.dir.join("spill")
-    }
-
     /// Half of the room is kept for tiny chunks, which gain most from not being files.
     pub(super) fn has_room_for_chunk(&self, bytes: usize) -> bool {
         let limit = match bytes <= TINY_CHUNK {
@@ -97,9 +93,8 @@ impl Segments {
         Pause(self)
     }
 
-    /// Removes the segment files that are not `live` and what was spilled, and nothing else.
+    /// Removes the segment files that are not `live`, and nothing else.
     pub(crate) fn sweep(&self, live: &HashSet<u64>) -> Result<()> {
-        let _ = fs::remove_dir_all(self.spill_dir());
         for entry in fs::read_dir(&self.dir).context("list", &self.dir)? {
             let name = entry.context("list", &self.dir)?.file_name();
             let run = name.to_str().and_then(|name| name.strip_suffix(".run"));
