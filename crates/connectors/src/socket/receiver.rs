@@ -8,13 +8,17 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use rillway_formats::MAX_RECORD_BYTES;
+use rillway_text::micros_since_epoch;
+use socket2::{SockRef, TcpKeepalive};
 
 use crate::records::CHUNK_BYTES;
-use crate::ticker::{Ticker, micros_since_epoch};
+use crate::ticker::Ticker;
 use crate::{ConnectorError, Result, Waker};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const RECONNECT_EVERY: Duration = Duration::from_secs(1);
+/// On a silent connection, so that a server which has vanished is noticed.
+const PROBE_EVERY: Duration = Duration::from_secs(10);
 
 /// A read returns this often, so that the thread can notice that it is to stop.
 const READ_TIMEOUT: Duration = Duration::from_millis(200);
@@ -103,7 +107,13 @@ impl Connection {
                 outcome =
                     outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
             }
-            outcome.and_then(|stream| stream.set_read_timeout(Some(READ_TIMEOUT)).map(|()| stream))
+            let stream = outcome?;
+            stream.set_read_timeout(Some(READ_TIMEOUT))?;
+            let probes = TcpKeepalive::new()
+                .with_time(PROBE_EVERY)
+                .with_interval(PROBE_EVERY);
+            SockRef::from(&stream).set_tcp_keepalive(&probes)?;
+            io::Result::Ok(stream)
         };
         let (host, port) = &self.address;
         dial().map_err(|error| {

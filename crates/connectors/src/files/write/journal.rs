@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::encoder::Piece;
 use super::shape::Shape;
 use crate::Marker;
-use crate::files::store::{sync_parent, unless_missing};
+use crate::files::store::{invalid, sync_parent, unless_missing};
 
 /// Past either, the journal rolls however small its files will be.
 const MAX_BYTES: u64 = 2 << 30;
@@ -95,6 +95,14 @@ impl Journal {
             }
         }
         Ok(journal)
+    }
+
+    /// Fails unless the file at `path` still holds all that was appended.
+    pub fn verify(&self, path: &Path) -> io::Result<()> {
+        match Self::recover(path)? {
+            Some(stored) if stored.length == self.length => Ok(()),
+            _ => Err(damaged()),
+        }
     }
 
     /// Returns once the commit is durable.
@@ -188,5 +196,14 @@ fn read_commit(reader: &mut impl Read) -> io::Result<Option<(Head, u64)>> {
         next(*length, &mut bytes)?;
     }
     let expected = next(8, &mut bytes)?;
-    Ok((bytes == expected.to_le_bytes()).then_some((head, head_bytes)))
+    match bytes == expected.to_le_bytes() {
+        true => Ok(Some((head, head_bytes))),
+        // Nothing is written after a commit until that one is whole.
+        false if reader.read(&mut [0])? > 0 => Err(damaged()),
+        false => Ok(None),
+    }
+}
+
+fn damaged() -> io::Error {
+    invalid("the output that waits in the data directory's spool/ is damaged. Restore a backup")
 }
