@@ -100,6 +100,21 @@ def test_a_bad_row_is_named_and_can_be_set_aside(server: Server, format: str) ->
     assert rejected[2][2] == '{"n":0,"s":"d"}'
 
 
+def test_bad_rows_deep_in_a_group_are_named(server: Server, format: str) -> None:
+    numbers = [1] * 20_000
+    numbers[5000], numbers[9000], numbers[19_999] = 1 << 40, 0, 0
+    store(server.home / "a", format, n=numbers)
+    options = files("a", format, "on_error = 'dead_letter'")
+    server.run(
+        f"CREATE TABLE t (n INT) {options}",
+        "CREATE MATERIALIZED VIEW v AS SELECT sum(1 DIV n) FROM t",
+        "FLUSH",
+    )
+    assert server.rows("SELECT * FROM v") == [(19_997,)]
+    rejected = server.rows("SELECT position FROM rillway.rejected_rows")
+    assert sorted(rejected) == [("a, row 20000",), ("a, row 5001",), ("a, row 9001",)]
+
+
 def test_a_bad_file_is_named(server: Server, format: str) -> None:
     server.run(f"CREATE TABLE t (n INT) {files('a', format)}")
     for content, cause in [

@@ -202,6 +202,20 @@ def test_rows_that_wait_outlast_the_removal_of_the_folder(server: Server) -> Non
     assert duckdb_rows(server.home / "out", "json") == [(2,)]
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_damaged_rows_that_wait_are_not_published(server: Server, restarts: bool) -> None:
+    copy_into(server, files("out", "json"), "word STRING")
+    for count, word in enumerate(["world", "again"], 1):
+        server.insert("source", (word,))
+        server.wait_for_status("copy", rows_out=count)
+    [journal] = server.data_dir.glob("spool/*/journal")
+    journal.write_bytes(journal.read_bytes().replace(b"world", b"vorld"))
+    if restarts:
+        server.crash()
+    assert "spool/ is damaged" in str(server.error("FLUSH"))
+    assert visible(server.home / "out") == []
+
+
 def test_a_file_in_the_way_fails_the_query_and_loses_nothing(server: Server) -> None:
     obstacle = write(server.home / "out", "not a folder")
     copy_into(server, files("out", "json"))
