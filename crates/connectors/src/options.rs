@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
+use rillway_sql::nearest;
 pub use rillway_sql::redact_value as redact;
 
 use crate::{ConnectorError, Result};
@@ -173,43 +174,26 @@ impl Options {
         let Some((unknown, _)) = self.pairs.first() else {
             return Ok(());
         };
-        Err(self.invalid(
-            match nearest(unknown, self.known.iter().map(String::as_str)) {
-                Some(name) => format!("unknown option '{unknown}'. Did you mean '{name}'?"),
-                None => format!(
-                    "unknown option '{unknown}'. The options are: {}",
-                    self.known.join(", ")
-                ),
-            },
-        ))
+        Err(self.invalid(match nearest(unknown, &self.known) {
+            Some(name) => format!("unknown option '{unknown}'. Did you mean '{name}'?"),
+            None => format!(
+                "unknown option '{unknown}'. The options are: {}",
+                self.known.join(", ")
+            ),
+        }))
     }
 
     /// The error for a required option, which may be there with a slip in its name.
     pub fn missing(&self, name: &str) -> ConnectorError {
-        self.invalid(
-            match nearest(name, self.pairs.iter().map(|(key, _)| key.as_str())) {
-                Some(unknown) => format!("unknown option '{unknown}'. Did you mean '{name}'?"),
-                None => format!("option '{name}' is missing; add it to WITH (…)"),
-            },
-        )
+        self.invalid(match nearest(name, self.pairs.iter().map(|(key, _)| key)) {
+            Some(unknown) => format!("unknown option '{unknown}'. Did you mean '{name}'?"),
+            None => format!("option '{name}' is missing; add it to WITH (…)"),
+        })
     }
 
     pub fn invalid(&self, cause: impl Display) -> ConnectorError {
         ConnectorError::Invalid(format!("{}: {cause}", self.owner))
     }
-}
-
-pub(crate) fn nearest<'a>(
-    name: &str,
-    candidates: impl Iterator<Item = &'a str>,
-) -> Option<&'a str> {
-    let name = folded(name);
-    let distances =
-        candidates.map(|candidate| (strsim::osa_distance(&name, &folded(candidate)), candidate));
-    distances
-        .min()
-        .filter(|&(distance, _)| distance <= name.len().div_ceil(3))
-        .map(|(_, candidate)| candidate)
 }
 
 fn folded(name: &str) -> String {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::KafkaTable;
 use super::cluster::Cluster;
 use super::native::Owner;
-use crate::options::nearest;
 use crate::{ConnectorError, Result};
 
 /// Gives notices.
@@ -51,6 +50,6 @@ pub fn missing_topic(table: &KafkaTable, name: &str, existing: &[String]) -> Con
 }
 
 fn similar_topic(name: &str, existing: &[String]) -> Option<String> {
-    let nearest = nearest(name, existing.iter().map(String::as_str))?;
+    let nearest = rillway_sql::nearest(name, existing)?;
     Some(format!("Did you mean '{nearest}'?"))
 }
