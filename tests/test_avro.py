@@ -221,6 +221,8 @@ def test_bad_records_follow_on_error(server: Server, kafka: Broker, registry: Re
     [text] = registry.avro(topic, record("R", n="string", s="string"), [{"n": "one", "s": "c"}])
     bad = {
         b"\0\0\x0f\x42\x40\x02": "no schema with id 1000000",
+        b"\0\xff\xff\xff\xff\x02": "no schema with id 4294967295",
+        b"\0\0\0\0\0\x02": "no schema with id 0",
         wide: 'column "n": expected an INT, found 1099511627776',
         text: 'column "n": expected an INT, found "one"',
         good[:-1]: "ends in the middle of a value",

@@ -82,6 +82,10 @@ impl Registry {
     }
 
     pub fn by_id(&self, id: u32, subject: Option<&str>) -> Result<Option<Stored>> {
+        // Ids are signed, and a registry answers a larger one as it does a wrong address.
+        if i32::try_from(id).is_err() {
+            return Ok(None);
+        }
         // An id belongs to a context, which a qualified subject names.
         let context = subject.filter(|subject| subject.starts_with(":."));
         let path = ["schemas", "ids", &id.to_string()];
