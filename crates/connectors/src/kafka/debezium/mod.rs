@@ -113,7 +113,7 @@ impl Reader {
         if !self.preamble.is_empty()
             && let Some(rest) = record.strip_prefix(self.preamble.as_slice())
             && let Some(payload) = rest.strip_suffix(b"}")
-            && Jiter::new(payload).next_skip().is_ok()
+            && is_one_value(payload)
         {
             return Ok(payload);
         }
@@ -138,6 +138,11 @@ impl Reader {
     pub fn row<'a>(&'a mut self, image: &'a [u8]) -> Result<&'a [u8], Malformed> {
         self.conversions.apply(image)
     }
+}
+
+fn is_one_value(text: &[u8]) -> bool {
+    let mut json = Jiter::new(text);
+    json.next_skip().is_ok() && json.finish().is_ok()
 }
 
 /// Where the values of an object's `names` are.

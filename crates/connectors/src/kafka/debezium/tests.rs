@@ -89,6 +89,15 @@ fn what_cannot_be_known_is_not_guessed() {
 }
 
 #[test]
+fn members_after_the_payload_are_left_out_of_every_record() {
+    let record = br#"{"schema":{},"payload":{"n":1},"more":2}"#;
+    let mut reader = reader(false);
+    for _ in 0..2 {
+        assert_eq!(reader.payload(record), Ok(&br#"{"n":1}"#[..]));
+    }
+}
+
+#[test]
 fn written_events_read_back() {
     let (old, new) = (&b"{\"n\":1}"[..], &b"{\"n\":2}"[..]);
     for (before, after, expected) in [
