@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
@@ -136,6 +137,75 @@ def test_a_topic_made_again_fails_the_query_unless_allowed(
     assert server.rows("SELECT n FROM strict") == [(1,)]
     wait_until_equal(lambda: server.rows("SELECT n FROM lenient ORDER BY n"), [(1,), (2,), (3,)])
     assert server.status("lenient")["rows_rejected"] == 1
+
+
+def test_an_offset_past_the_end_does_not_repeat_the_partition(
+    server: Server, kafka: Broker
+) -> None:
+    topic = kafka.topic()
+    topic.send(numbers(1, 2))
+    options = topic.options("failOnDataLoss = 'false'", start=json.dumps({topic.name: {0: 10}}))
+    server.run(f"CREATE TABLE t (n INT) {options}", "CREATE MATERIALIZED VIEW v AS SELECT n FROM t")
+    server.wait_for_status("v", rows_rejected=1)
+    topic.send(numbers(3))
+    server.run("FLUSH")
+    assert server.rows("SELECT n FROM v") == [(3,)]
+
+
+def test_a_seek_into_a_topic_made_again_keeps_none_of_the_old_offsets(
+    server: Server, kafka: Broker
+) -> None:
+    topic = kafka.topic(partitions=2)
+    topic.send(numbers(1), partition=1)
+    server.run(
+        f"CREATE TABLE t (n INT) {topic.options()}",
+        "CREATE TABLE copied (n INT)",
+        "CREATE QUERY q AS INSERT INTO copied SELECT n FROM t",
+        "FLUSH",
+        "ALTER QUERY q PAUSE",
+    )
+    topic.delete()
+    kafka.topic(partitions=2, name=topic.name).send(numbers(2, 3), partition=1)
+    only_first = json.dumps({topic.name: {0: 0}})
+    server.run(f"ALTER QUERY q SEEK TO '{only_first}'", "ALTER QUERY q RESUME", "FLUSH")
+    assert server.rows("SELECT n FROM copied ORDER BY n") == [(1,), (2,), (3,)]
+
+
+def test_each_row_is_read_once_as_the_queues_shrink_for_new_partitions(
+    tmp_path: Path, kafka: Broker
+) -> None:
+    topic, producer = kafka.topic(), kafka.producer()
+    with Server(tmp_path, 2, "--memory", "128MiB") as server:
+        server.run(
+            f"CREATE TABLE t (n INT) {topic.options()}",
+            "CREATE MATERIALIZED VIEW v AS SELECT n FROM t",
+        )
+        sent = 0
+        for partitions in (4, 16):
+            topic.send(numbers(*range(sent, sent + 5000)), producer=producer)
+            topic.grow(partitions)
+            topic.send(numbers(sent + 5000), partition=partitions - 1)
+            sent += 5001
+            server.run("FLUSH")
+            assert server.rows("SELECT count(*), count(DISTINCT n) FROM v") == [(sent, sent)]
+
+
+def test_a_timed_trigger_takes_no_more_than_its_offsets(server: Server, kafka: Broker) -> None:
+    topic = kafka.topic(partitions=2)
+    topic.send(numbers(0, 1, 2, 3, 4, 5))
+    topic.send(numbers(6, 7, 8), partition=1)
+    server.run(f"CREATE TABLE t (n INT) {topic.options('maxOffsetsPerTrigger = 3')}")
+    with server.stream("SELECT n FROM t EMIT APPEND TRIGGER EVERY '100 milliseconds'") as stream:
+        batches = [sorted(row[0] for row in stream.batch().rows) for _ in range(3)]
+    assert batches == [[0, 1, 6], [2, 3, 7], [4, 5, 8]]
+
+
+def test_headers_can_be_left_out(server: Server, kafka: Broker) -> None:
+    options = kafka.topic().options("includeHeaders = 'false'", json=False)
+    server.run(f"CREATE TABLE t {options}")
+    assert server.table("SELECT * FROM t").column_names == [
+        *("key", "value", "topic", "partition", "offset", "timestamp", "timestampType")
+    ]
 
 
 def test_raw_rows_are_routed_with_their_headers(server: Server, kafka: Broker) -> None:

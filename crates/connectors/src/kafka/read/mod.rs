@@ -23,7 +23,7 @@ use super::cluster::{Cluster, TopicPartition};
 use crate::{ConnectorError, Options, Position, Result, Seek};
 use bounds::Bound;
 pub use source::KafkaSource;
-use subscription::{Listing, Subscription};
+use subscription::{Listing, Subscription, differ};
 
 pub struct ReadSettings {
     subscription: Option<Subscription>,
@@ -169,10 +169,13 @@ pub fn seek(table: &Arc<KafkaTable>, position: &Position, target: &Seek) -> Resu
     };
     let moved = bound.resolve(&partitions, true, table, &cluster)?;
     // Seeking is also the way past a topic that was deleted or made again.
-    progress.offsets.retain(|(partition, _)| {
-        matches!(bound, Bound::Offsets(_)) && !moved.contains_key(partition)
-    });
     topic_ids.retain(|topic, _| moved.keys().any(|partition| *partition.topic == **topic));
+    progress.offsets.retain(|(partition, _)| {
+        let topic = &*partition.topic;
+        matches!(bound, Bound::Offsets(_))
+            && !moved.contains_key(partition)
+            && !differ(progress.topic_ids.get(topic), topic_ids.get(topic))
+    });
     progress.topic_ids.extend(topic_ids);
     progress.offsets.extend(moved);
     Ok(progress.encode())

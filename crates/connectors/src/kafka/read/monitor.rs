@@ -45,6 +45,11 @@ impl Findings {
                 .is_some_and(|end| end.is_steady && end.offset == next)
     }
 
+    pub fn may_have_unread(&self, partition: &TopicPartition, next: i64) -> bool {
+        let end = self.ends.get(partition);
+        self.asked.elapsed() >= FRESH_FOR || end.is_some_and(|end| end.offset > next)
+    }
+
     pub fn restart_idle_timeouts(&mut self) {
         for end in self.ends.values_mut() {
             (end.since, end.is_steady) = (Instant::now(), false);

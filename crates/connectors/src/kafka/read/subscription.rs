@@ -22,6 +22,16 @@ pub struct Listing {
     pub partitions: BTreeSet<TopicPartition>,
 }
 
+/// An old broker gives every topic the id zero.
+pub fn known(topic_id: Option<&(i64, i64)>) -> Option<(i64, i64)> {
+    topic_id.copied().filter(|&id| id != (0, 0))
+}
+
+/// Whether two ids of one name show that its topic was deleted and made again.
+pub fn differ(old: Option<&(i64, i64)>, new: Option<&(i64, i64)>) -> bool {
+    matches!((known(old), known(new)), (Some(old), Some(new)) if old != new)
+}
+
 impl Subscription {
     pub fn take(options: &mut Options) -> Result<Option<Self>> {
         let topics = options.take_with("subscribe", "topic names between commas", |names| {

@@ -1,5 +1,6 @@
 //! Shares each poll between the partitions.
 
+mod read_ahead;
 mod upkeep;
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
@@ -20,6 +21,7 @@ use crate::{
     Chunk, Limit, Partition, PartitionId, PartitionState, Position, Result, Source, SourceRequest,
     Waker,
 };
+use read_ahead::ReadAhead;
 
 /// How long a mark waits for open transactions before it stops short of them.
 const TRANSACTION_GRACE: Duration = Duration::from_secs(2);
@@ -39,6 +41,7 @@ pub struct KafkaSource {
     /// The listing that `readers` match.
     listing: Option<Arc<Listing>>,
     fetcher: Cluster,
+    read_ahead: ReadAhead,
     monitor: Monitor,
     group: Option<Group>,
     gate: Gate,
@@ -53,23 +56,10 @@ impl KafkaSource {
         progress
             .offsets
             .retain(|(partition, _)| subscription.includes(partition));
-        let kib = ((request.buffer_bytes >> 10) / progress.offsets.len().max(1)).clamp(64, 8 << 10);
-        let (queue_kib, queue_records) = (kib.to_string(), (kib * 4).to_string());
-        let partition_bytes = (kib << 10).min(CHUNK_BYTES).to_string();
-        // librdkafka refuses a fetch that could not hold its largest record.
-        let largest = table.client.number("message.max.bytes").unwrap_or(0);
-        let fetch_bytes = (request.buffer_bytes / 2)
-            .clamp(CHUNK_BYTES, 16 * CHUNK_BYTES)
-            .max(largest)
-            .to_string();
-        let bounds = [
-            ("queued.max.messages.kbytes", queue_kib.as_str()),
-            ("queued.min.messages", &queue_records),
-            ("max.partition.fetch.bytes", &partition_bytes),
-            ("fetch.max.bytes", &fetch_bytes),
-        ];
+        let read_ahead = ReadAhead::new(request.buffer_bytes, progress.offsets.len());
         let mut source = Self {
-            fetcher: Cluster::new(&table, &bounds, &[])?,
+            fetcher: read_ahead.fetcher(&table)?,
+            read_ahead,
             monitor: Monitor::new(&table, request.idle_timeout)?,
             table,
             projection: request.projection.into(),
@@ -228,8 +218,11 @@ impl Source for KafkaSource {
 
     fn is_fetching(&self, limit: &Limit) -> bool {
         let paused: HashSet<_> = limit.paused.iter().collect();
+        let findings = self.monitor.findings();
         self.readers.iter().any(|reader| {
+            // Only a fetch that comes back empty drains a reader, and a busy partition has none.
             !reader.is_drained
+                && findings.may_have_unread(&reader.from, reader.next)
                 && !paused.contains(&reader.id)
                 && reader.next < self.stop(reader, limit)
         })

@@ -8,6 +8,7 @@ use super::KafkaSource;
 use crate::kafka::cluster::TopicPartition;
 use crate::kafka::read::loss::Loss;
 use crate::kafka::read::partition::{PartitionReader, Trouble};
+use crate::kafka::read::subscription::{differ, known};
 use crate::{PartitionId, Result};
 
 /// A broker's list of topics can be behind for a moment.
@@ -77,7 +78,9 @@ impl KafkaSource {
             self.readers
                 .iter()
                 .for_each(|reader| _ = new.remove(&reader.from));
-            self.start_readers(self.monitor.cluster().earliest(&new)?)?;
+            let starts = self.monitor.cluster().earliest(&new)?;
+            self.make_room_for(self.readers.len() + starts.len())?;
+            self.start_readers(starts)?;
         }
         self.listing = Some(listing);
         Ok(())
@@ -135,8 +138,11 @@ impl KafkaSource {
                     ),
                 };
                 self.accept_loss(id, &from, next, &what)?;
-                let is_there = (start..=end).contains(&next);
-                self.seek(place, if is_there { next } else { start })?;
+                // The start of a log that was cut short has been read already. Only a broker that
+                // gives no ids leaves it open whether this is a new topic.
+                let may_be_new = next > end && known(self.topic_ids.get(&*from.topic)).is_none();
+                let nearest = next.min(end).max(start);
+                self.seek(place, if may_be_new { start } else { nearest })?;
                 let reader = &mut self.readers[place];
                 reader.mark = reader.mark.min(end);
                 Ok(())
@@ -158,10 +164,4 @@ impl KafkaSource {
             .seek(offset)
             .map_err(|error| self.table.fatal(format!("{}: {error}", reader.from)))
     }
-}
-
-/// An old broker gives every topic the id zero.
-fn differ(old: Option<&(i64, i64)>, new: Option<&(i64, i64)>) -> bool {
-    let ids = [old, new].map(|id| id.filter(|&&id| id != (0, 0)));
-    matches!(ids, [Some(old), Some(new)] if old != new)
 }
