@@ -90,7 +90,9 @@ def test_an_uneven_backlog_has_no_late_row(
 ) -> None:
     outcome = measure(BINARY, tmp_path, backlog, on_view, away_seconds, MEMORY_MIB)
     assert (outcome.counted, outcome.late) == (backlog.events, 0)
-    assert outcome.unread_after_outage != 0
+    if outcome.unread_after_outage is not None:
+        # The other partitions, which hold three quarters of the rows, waited for the leader.
+        assert outcome.unread_after_outage > backlog.events // 2
 
 
 @pytest.mark.parametrize("on_view", [False, True], ids=["table", "view"])

@@ -265,13 +265,20 @@ impl Clocks {
             let whole = spans.entry((clock, partition)).or_insert(span);
             whole.greatest = whole.greatest.max(span.greatest);
         }
+        // The slowest partition may have given no row in this step, as when its leader is away.
+        let active = self.clocks.iter().flat_map(|clock| {
+            (partitions[clock.spec.scan].iter())
+                .filter(|partition| partition.state == PartitionState::Active)
+                .map(move |partition| clock.time_of(partition))
+        });
+        let hindmost = active.min().unwrap_or(i64::MAX);
         self.pace = spans
             .values()
             .min_by_key(|span| span.greatest)
             .map_or(self.pace, |slowest| {
                 let stride = slowest.greatest.saturating_sub(slowest.least);
-                slowest
-                    .greatest
+                hindmost
+                    .min(slowest.greatest)
                     .saturating_add(stride.saturating_mul(4).max(LEAST_DRIFT))
             });
 
@@ -382,6 +389,16 @@ mod tests {
             &listing(&[Active, Active]),
         );
         assert_eq!(clocks.far_ahead(0), [1]);
+    }
+
+    #[test]
+    fn a_partition_that_gives_no_row_still_sets_the_pace() {
+        let (mut clocks, active) = (clocks(), listing(&[Active, Active]));
+        clocks.advance(vec![rows(0, &[10]), rows(1, &[10])], &active);
+        clocks.advance(vec![rows(1, &[5000])], &active);
+        assert_eq!(clocks.far_ahead(0), [1]);
+        clocks.advance(vec![rows(1, &[5001])], &listing(&[Idle, Active]));
+        assert!(clocks.far_ahead(0).is_empty());
     }
 
     #[test]
