@@ -16,6 +16,7 @@ use crate::{ConnectorError, Options, Result};
 
 /// The SDK would go on trying for minutes.
 const PATIENCE: Duration = Duration::from_secs(10);
+pub const MADE_AGAIN: &str = "has been deleted and made again";
 
 pub struct Address {
     /// Starts each error.
@@ -102,6 +103,12 @@ pub fn within_patience<T>(name: &str, work: impl Future<Output = Result<T>>) -> 
             PATIENCE.as_secs()
         )))
     })
+}
+
+pub fn lost_place(name: &str, cause: &str) -> ConnectorError {
+    ConnectorError::Fatal(format!(
+        "{name} {cause}; replace the query WITH (reset = true)"
+    ))
 }
 
 pub fn failure(name: &str, error: &CosmosError) -> ConnectorError {

@@ -1,5 +1,6 @@
 //! Reads the change feed of one range of partition keys.
 
+use std::cmp;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -73,22 +74,24 @@ impl FeedSettings {
     }
 }
 
-/// One page from each physical partition that the range now covers.
-pub struct Round {
+pub enum Fetched {
+    Page(Page),
+    /// The range now lies in several physical partitions. Each part goes on from its last token.
+    Split(Vec<FeedRange>),
+}
+
+pub struct Page {
+    /// Empty if there was no change left.
     pub changes: Vec<Change>,
     pub token: String,
     pub started: Instant,
-    /// Every change up to this second has been read. `None` if there was no change left.
-    pub through: Option<i64>,
-    /// The range has been split, so its changes are not in one order.
-    pub is_split: bool,
 }
 
 pub struct Feed {
     pub container: Arc<Container>,
     pub settings: FeedSettings,
     pub range: FeedRange,
-    /// After the last whole round.
+    /// After the last page.
     pub token: Option<String>,
     /// How many ranges share a trigger's items.
     pub ranges: usize,
@@ -96,47 +99,46 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// After an error, the next call reads the same round again.
-    pub async fn next_round(&mut self) -> Result<Round> {
-        let round = Box::pin(self.read_round()).await;
-        round.map_err(|error| failure(&self.container.name, &error))
+    /// After an error, the next call reads the same page again.
+    pub async fn fetch(&mut self) -> Result<Fetched> {
+        let fetched = Box::pin(self.read_page()).await;
+        fetched.map_err(|error| failure(&self.container.name, &error))
     }
 
-    async fn read_round(&mut self) -> Result<Round, CosmosError> {
+    async fn read_page(&mut self) -> Result<Fetched, CosmosError> {
         let started = Instant::now();
         let mut pages = match self.pages.take() {
             Some(pages) => pages,
             None => self.resume().await?,
         };
-        let (mut changes, mut through, mut read) = (Vec::new(), None, 0);
-        // A page polls one partition, and may be what reveals that it has split.
-        while let Some(page) = pages.next().await {
-            let items = page?.into_items();
-            let first = changes.len();
-            let paths = &self.container.key_paths;
-            changes.extend(items.iter().map(|item| Change::new(item, paths)));
-            let last = changes[first..].last().map(|change| change.second);
-            through = through.into_iter().chain(last).min();
-            read += 1;
-            let partitions = self.container.client.read_feed_ranges(None).await?;
-            if read
-                >= partitions
-                    .iter()
-                    .filter(|it| it.overlaps(&self.range))
-                    .count()
-            {
-                break;
-            }
+        let items = (pages.next().await.transpose()?).map_or_else(Vec::new, |it| it.into_items());
+        // The page may be what told the SDK of a split. It is then of one part only, and is dropped.
+        let parts = self.parts().await?;
+        if parts.len() > 1 {
+            return Ok(Fetched::Split(parts));
         }
+        let paths = &self.container.key_paths;
+        let changes = items.iter().map(|item| Change::new(item, paths)).collect();
         let token = pages.to_continuation_token()?.as_str().to_owned();
         (self.token, self.pages) = (Some(token.clone()), Some(pages));
-        Ok(Round {
+        Ok(Fetched::Page(Page {
             changes,
             token,
             started,
-            through,
-            is_split: read > 1,
-        })
+        }))
+    }
+
+    /// The range, cut at the bounds of the physical partitions that the SDK knows.
+    async fn parts(&mut self) -> Result<Vec<FeedRange>, CosmosError> {
+        let partitions = self.container.client.read_feed_ranges(None).await?;
+        let range = &self.range;
+        let overlapping = partitions.iter().filter(|it| it.overlaps(range));
+        let parts = overlapping.map(|partition| {
+            let from = cmp::max(partition.min_inclusive(), range.min_inclusive());
+            let to = cmp::min(partition.max_exclusive(), range.max_exclusive());
+            FeedRange::new(from.clone(), to.clone())
+        });
+        parts.collect()
     }
 
     async fn resume(

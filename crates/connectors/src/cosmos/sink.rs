@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use azure_data_cosmos::PartitionKey;
@@ -18,6 +19,8 @@ use crate::io::block_on;
 use crate::{Encoded, Encoder, Marker, OnRejected, Payload, Rejected, Result, Sink, SinkRequest};
 
 const REQUESTS_AT_ONCE: usize = 32;
+/// A write that is throttled for longer counts as an outage.
+const THROTTLING_PATIENCE: Duration = Duration::from_secs(300);
 /// The service sets these, and a copy must not carry another container's.
 const SYSTEM_PROPERTIES: [&str; 6] = ["_rid", "_self", "_etag", "_attachments", "_ts", "_lsn"];
 
@@ -115,14 +118,21 @@ impl CosmosSink {
 
     async fn send(&self, write: Write) -> Result<Option<Rejected>> {
         let Container { client, name, .. } = &*self.container;
-        let (key, id, document) = (write.key, &write.id, &write.document);
-        let outcome = match write.strategy {
-            Strategy::Overwrite => Box::pin(client.upsert_item(key, id, document, None)).await,
-            Strategy::Append => Box::pin(client.create_item(key, id, document, None)).await,
-            Strategy::Delete => Box::pin(client.delete_item(key, id, None)).await,
-        };
-        let Err(error) = outcome else {
-            return Ok(None);
+        let (id, document, started) = (&write.id, &write.document, Instant::now());
+        let error = loop {
+            let key = write.key.clone();
+            let outcome = match write.strategy {
+                Strategy::Overwrite => Box::pin(client.upsert_item(key, id, document, None)).await,
+                Strategy::Append => Box::pin(client.create_item(key, id, document, None)).await,
+                Strategy::Delete => Box::pin(client.delete_item(key, id, None)).await,
+            };
+            let Err(error) = outcome else {
+                return Ok(None);
+            };
+            // The SDK waits only a few times. One unlucky write must not start a whole commit again.
+            if !error.status().is_throttled() || started.elapsed() > THROTTLING_PATIENCE {
+                break error;
+            }
         };
         let status = error.status();
         // Only the message tells a taken id from a broken unique key.

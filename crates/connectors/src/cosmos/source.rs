@@ -1,6 +1,7 @@
-//! The change feed as a source. Each range of keys is a partition, fetched a round ahead by a task.
+//! The change feed as a source. Each range of keys is a partition, fetched a page ahead by a task.
 //!
-//! The ranges are those of the query's start. The SDK's tokens follow later splits and merges.
+//! A range lies within one physical partition, so its changes are in one order. A split replaces
+//! it with its parts, and a merge leaves it as it is.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -11,18 +12,18 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 
-use super::container::{Container, failure, within_patience};
-use super::feed::{Feed, FeedSettings, Round, Start};
+use super::container::{Container, MADE_AGAIN, failure, lost_place, within_patience};
+use super::feed::{Feed, FeedSettings, Fetched, Page, Start};
 use super::{Table, changes};
 use crate::ticker::micros_since_epoch;
 use crate::{
-    Chunk, ConnectorError, Limit, Partition, PartitionState, Position, Result, Source,
+    Chunk, ConnectorError, Limit, Partition, PartitionId, PartitionState, Position, Result, Source,
     SourceRequest, Waker, io,
 };
 
 /// Each poll of a quiet range costs request units.
 const QUIET_PAUSE: Duration = Duration::from_millis(500);
-/// An empty round shows for this long that its range is at its end.
+/// An empty page shows for this long that its range is at its end.
 const FRESH: Duration = Duration::from_secs(3);
 /// A range that is never empty has passed a mark at changes that are this much younger.
 const CLOCK_SKEW_SECONDS: i64 = 5;
@@ -32,8 +33,11 @@ pub struct Place {
     container: Option<String>,
     all_versions: bool,
     start: Start,
-    ranges: Vec<(FeedRange, Option<String>)>,
+    ranges: Vec<Cursor>,
 }
+
+/// A range, and the SDK's token for it or for a range that contains it.
+type Cursor = (FeedRange, Option<String>);
 
 impl Place {
     pub fn start(table: &Table) -> Result<Self> {
@@ -49,11 +53,20 @@ impl Place {
                 ranges: ranges.into_iter().map(|range| (range, None)).collect(),
             };
             // `Now` means a later moment at each resumption, until a first page has pinned it.
-            if place.start == Start::Now {
-                let mut feeds = place.feeds(&container, table.feed);
-                let rounds = try_join_all(feeds.iter_mut().map(Feed::next_round)).await?;
-                for ((_, token), round) in place.ranges.iter_mut().zip(rounds) {
-                    *token = Some(round.token);
+            let is_unpinned = |(_, token): &mut Cursor| token.is_none();
+            while place.start == Start::Now && place.ranges.iter_mut().any(is_unpinned) {
+                let unpinned: Vec<_> = place.ranges.extract_if(.., is_unpinned).collect();
+                let feed = |cursor| place.feed(cursor, &container, table.feed);
+                let mut feeds: Vec<_> = unpinned.into_iter().map(feed).collect();
+                let firsts = try_join_all(feeds.iter_mut().map(Feed::fetch)).await?;
+                for (feed, first) in feeds.into_iter().zip(firsts) {
+                    match first {
+                        Fetched::Page(page) => place.ranges.push((feed.range, Some(page.token))),
+                        Fetched::Split(parts) => {
+                            let parts = parts.into_iter().map(|part| (part, None));
+                            place.ranges.extend(parts);
+                        }
+                    }
                 }
             }
             Ok(place)
@@ -64,29 +77,28 @@ impl Place {
         serde_json::to_vec(self).expect("strings and lists are JSON")
     }
 
-    fn feeds(&self, container: &Arc<Container>, settings: FeedSettings) -> Vec<Feed> {
-        let feeds = self.ranges.iter().map(|(range, token)| Feed {
+    fn feed(&self, cursor: Cursor, container: &Arc<Container>, settings: FeedSettings) -> Feed {
+        Feed {
             container: container.clone(),
             settings: FeedSettings {
                 start: self.start,
                 ..settings
             },
-            range: range.clone(),
-            token: token.clone(),
-            ranges: self.ranges.len(),
+            range: cursor.0,
+            token: cursor.1,
+            ranges: self.ranges.len().max(1),
             pages: None,
-        });
-        feeds.collect()
+        }
     }
 }
 
 struct Range {
+    id: PartitionId,
     name: Arc<str>,
-    rounds: mpsc::Receiver<Result<Round>>,
+    fetched: mpsc::Receiver<Result<Fetched>>,
     hurry: Arc<Notify>,
-    /// When the first and the last of the present run of empty rounds began.
+    /// When the first and the last of the present run of empty pages began.
     empty: Option<(Instant, Instant)>,
-    is_split: bool,
     /// How many more changes lie before the mark, at most.
     before_mark: usize,
     ended_at_mark: bool,
@@ -96,14 +108,18 @@ pub struct CosmosSource {
     table: Arc<Table>,
     projection: Arc<[usize]>,
     idle_timeout: Duration,
+    container: Arc<Container>,
     place: Place,
+    /// In the order of `place.ranges`.
     ranges: Vec<Range>,
+    next_id: PartitionId,
+    wake: Waker,
     mark: (Instant, i64),
     /// The range to poll first, so that all get their turn.
     turn: usize,
     /// An error that came after some chunks of a poll.
     trouble: Option<ConnectorError>,
-    _fetching: JoinSet<()>,
+    fetching: JoinSet<()>,
 }
 
 impl CosmosSource {
@@ -111,46 +127,57 @@ impl CosmosSource {
         let place: Place = serde_json::from_slice(&request.position)
             .map_err(|_| ConnectorError::damaged_position(&table.layout.owner))?;
         let container = table.address.open()?;
-        let lost = |cause| {
-            Err(ConnectorError::Fatal(format!(
-                "{} {cause}; replace the query WITH (reset = true)",
-                container.name
-            )))
-        };
         if container.id != place.container {
-            return lost("has been deleted and made again");
+            return Err(lost_place(&container.name, MADE_AGAIN));
         }
         if table.feed.all_versions != place.all_versions {
-            return lost("was being read in the other changeFeed.mode");
+            let cause = "was being read in the other changeFeed.mode";
+            return Err(lost_place(&container.name, cause));
         }
-        let (mut fetching, mut ranges) = (JoinSet::new(), Vec::new());
-        for feed in place.feeds(&container, table.feed) {
-            let (sender, rounds) = mpsc::channel(1);
-            let hurry = Arc::<Notify>::default();
-            let (from, to) = (feed.range.min_inclusive(), feed.range.max_exclusive());
-            ranges.push(Range {
-                name: format!("keys {}..{}", from.to_hex(), to.to_hex()).into(),
-                rounds,
-                hurry: hurry.clone(),
-                empty: None,
-                is_split: false,
-                before_mark: 0,
-                ended_at_mark: false,
-            });
-            let task = fetch(feed, sender, hurry, request.wake.clone());
-            fetching.spawn_on(task, io::runtime().handle());
-        }
-        Ok(Self {
+        let mut source = Self {
             table: table.clone(),
             projection: request.projection.into(),
             idle_timeout: request.idle_timeout,
+            container,
             place,
-            ranges,
+            ranges: Vec::new(),
+            next_id: 0,
+            wake: request.wake,
             mark: (Instant::now(), 0),
             turn: 0,
             trouble: None,
-            _fetching: fetching,
-        })
+            fetching: JoinSet::new(),
+        };
+        source.fetch_new_ranges(0);
+        Ok(source)
+    }
+
+    fn fetch_new_ranges(&mut self, before_mark: usize) {
+        for cursor in &self.place.ranges[self.ranges.len()..] {
+            let (sender, fetched) = mpsc::channel(1);
+            let hurry = Arc::<Notify>::default();
+            let (from, to) = (cursor.0.min_inclusive(), cursor.0.max_exclusive());
+            self.ranges.push(Range {
+                id: self.next_id,
+                name: format!("keys {}..{}", from.to_hex(), to.to_hex()).into(),
+                fetched,
+                hurry: hurry.clone(),
+                empty: None,
+                before_mark,
+                ended_at_mark: false,
+            });
+            self.next_id += 1;
+            let feed = (self.place).feed(cursor.clone(), &self.container, self.table.feed);
+            let task = fetch(feed, sender, hurry, self.wake.clone());
+            self.fetching.spawn_on(task, io::runtime().handle());
+        }
+    }
+
+    fn split(&mut self, index: usize, parts: Vec<FeedRange>) {
+        let ((_, token), whole) = (self.place.ranges.remove(index), self.ranges.remove(index));
+        let parts = parts.into_iter().map(|part| (part, token.clone()));
+        self.place.ranges.extend(parts);
+        self.fetch_new_ranges(whole.before_mark);
     }
 
     fn mark_within(&mut self, changes: usize) {
@@ -162,38 +189,36 @@ impl CosmosSource {
         }
     }
 
-    fn take(&mut self, index: usize, round: Round) -> Vec<Arc<dyn Chunk>> {
+    fn take(&mut self, index: usize, page: Page) -> Vec<Arc<dyn Chunk>> {
         let (range, (marked, mark_second)) = (&mut self.ranges[index], self.mark);
-        let is_empty = round.through.is_none();
-        let first = range.empty.map_or(round.started, |(first, _)| first);
-        range.empty = is_empty.then_some((first, round.started));
-        range.is_split = round.is_split;
-        let is_past_mark = match round.through {
-            None => round.started >= marked,
-            Some(second) => second > mark_second,
+        let is_empty = page.changes.is_empty();
+        let first = range.empty.map_or(page.started, |(first, _)| first);
+        range.empty = is_empty.then_some((first, page.started));
+        let is_past_mark = match page.changes.last() {
+            None => page.started >= marked,
+            Some(change) => change.second > mark_second,
         };
         range.ended_at_mark =
             is_empty && (range.ended_at_mark || is_past_mark && range.before_mark > 0);
         range.before_mark = match is_past_mark {
             true => 0,
-            false => range.before_mark.saturating_sub(round.changes.len()),
+            false => range.before_mark.saturating_sub(page.changes.len()),
         };
-        self.place.ranges[index].1 = Some(round.token);
-        let layout = &self.table.layout;
-        changes::chunks(layout, &self.projection, index as u64, round.changes)
+        self.place.ranges[index].1 = Some(page.token);
+        changes::chunks(&self.table.layout, &self.projection, range.id, page.changes)
     }
 }
 
 async fn fetch(
     mut feed: Feed,
-    rounds: mpsc::Sender<Result<Round>>,
+    sender: mpsc::Sender<Result<Fetched>>,
     hurry: Arc<Notify>,
     wake: Waker,
 ) {
-    while let Ok(slot) = rounds.reserve().await {
-        let round = feed.next_round().await;
-        let has_more = round.as_ref().is_ok_and(|round| round.through.is_some());
-        slot.send(round);
+    while let Ok(slot) = sender.reserve().await {
+        let fetched = feed.fetch().await;
+        let has_more = matches!(&fetched, Ok(Fetched::Page(page)) if !page.changes.is_empty());
+        slot.send(fetched);
         wake();
         if !has_more {
             tokio::time::timeout(QUIET_PAUSE, hurry.notified())
@@ -205,7 +230,9 @@ async fn fetch(
 
 impl Source for CosmosSource {
     fn poll(&mut self, limit: &Limit) -> Result<Vec<Arc<dyn Chunk>>> {
-        let (mut chunks, count) = (Vec::<Arc<dyn Chunk>>::new(), self.ranges.len());
+        let mut chunks = Vec::<Arc<dyn Chunk>>::new();
+        let mut splits = Vec::new();
+        let count = self.ranges.len();
         for _ in 0..count {
             let bytes: usize = chunks.iter().map(|chunk| chunk.bytes()).sum();
             if bytes >= limit.bytes || self.trouble.is_some() {
@@ -213,15 +240,21 @@ impl Source for CosmosSource {
             }
             self.turn = (self.turn + 1) % count;
             let range = &mut self.ranges[self.turn];
-            let is_paused = limit.paused.contains(&(self.turn as u64));
+            let is_paused = limit.paused.contains(&range.id);
             if is_paused || limit.stop_at_mark && range.before_mark == 0 {
                 continue;
             }
-            match range.rounds.try_recv() {
-                Ok(Ok(round)) => chunks.extend(self.take(self.turn, round)),
+            match range.fetched.try_recv() {
+                Ok(Ok(Fetched::Page(page))) => chunks.extend(self.take(self.turn, page)),
+                Ok(Ok(Fetched::Split(parts))) => splits.push((self.turn, parts)),
                 Ok(Err(error)) => (range.empty, self.trouble) = (None, Some(error)),
                 Err(_) => {}
             }
+        }
+        // From the last, so that the indices of the others hold.
+        splits.sort_by_key(|(index, _)| *index);
+        for (index, parts) in splits.into_iter().rev() {
+            self.split(index, parts);
         }
         self.trouble
             .take_if(|_| chunks.is_empty())
@@ -229,17 +262,16 @@ impl Source for CosmosSource {
     }
 
     fn partitions(&self) -> Vec<Partition> {
-        let partitions = self.ranges.iter().zip(0..).map(|(range, id)| {
+        let partitions = self.ranges.iter().map(|range| {
             let is_idle = range.empty.is_some_and(|(first, last)| {
                 let has_waited = range.ended_at_mark || last - first >= self.idle_timeout;
                 has_waited && last.elapsed() < FRESH
             });
-            let state = match range.empty {
-                _ if is_idle => PartitionState::Idle,
-                None if range.is_split => PartitionState::Finite,
-                _ => PartitionState::Active,
+            let state = match is_idle {
+                true => PartitionState::Idle,
+                false => PartitionState::Active,
             };
-            let name = range.name.clone();
+            let (id, name) = (range.id, range.name.clone());
             Partition { id, name, state }
         });
         partitions.collect()
