@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from faults.crashes import survives_each_stage, survives_kills
+from faults.load import TableLoad
 from faults.sinks import DELIVERY_STAGES, Sink
 from harness.cosmos import KEY, Account
 from harness.cosmos_emulator import Emulator
@@ -234,7 +235,7 @@ class CosmosSink(Sink):
 def test_kills(account, tmp_path):
     appending = CosmosSink(account, strategy="ItemAppend")
     sinks = CosmosSink(account), CosmosSink(account, "CHANGES"), appending
-    survives_kills(tmp_path, *sinks, kills=4)
+    survives_kills(tmp_path, *sinks, load=TableLoad(devices=2), kills=4)
 
 
 def test_crash_at_each_stage(account, tmp_path):

@@ -8,7 +8,6 @@ use azure_data_cosmos::{
     AccountEndpoint, AccountReference, ContainerClient, CosmosClient, CosmosError, CosmosRuntime,
     RoutingStrategy,
 };
-use tokio::sync::OnceCell;
 
 use super::document::KeyPaths;
 use crate::io::block_on;
@@ -64,11 +63,9 @@ impl Address {
         let failed = |error| failure(&self.name, &error);
         let account =
             AccountReference::with_authentication_key(self.endpoint.clone(), self.key.clone());
-        let mut builder = CosmosClient::builder()
+        let builder = CosmosClient::builder()
+            .with_runtime(self.new_runtime().await.map_err(failed)?)
             .with_binary_encoding_options(BinaryEncodingOptions::new().with_enabled(false));
-        if self.endpoint.url().scheme() == "http" {
-            builder = builder.with_runtime(http1_runtime().await.map_err(failed)?);
-        }
         let regions = RoutingStrategy::PreferredRegions(Vec::new());
         let account = builder.build(account, regions).await.map_err(failed)?;
         let database = account.database_client(self.database.as_str());
@@ -83,17 +80,17 @@ impl Address {
             id: properties.system_properties.resource_id,
         })
     }
-}
 
-/// Without TLS no version is negotiated, and the SDK would take an emulator to speak HTTP/2.
-async fn http1_runtime() -> Result<CosmosRuntime, CosmosError> {
-    static RUNTIME: OnceCell<CosmosRuntime> = OnceCell::const_new();
-    let build = || async {
-        let pool = ConnectionPoolOptions::builder().with_is_http2_allowed(false);
-        let builder = CosmosRuntime::builder().with_connection_pool(pool.build()?);
+    /// Never shared: a runtime remembers a name's container, and cannot open one that replaces it.
+    async fn new_runtime(&self) -> Result<CosmosRuntime, CosmosError> {
+        let mut builder = CosmosRuntime::builder();
+        // Without TLS no version is negotiated, and the SDK would take an emulator to speak HTTP/2.
+        if self.endpoint.url().scheme() == "http" {
+            let pool = ConnectionPoolOptions::builder().with_is_http2_allowed(false);
+            builder = builder.with_connection_pool(pool.build()?);
+        }
         builder.build().await
-    };
-    RUNTIME.get_or_try_init(build).await.cloned()
+    }
 }
 
 pub fn within_patience<T>(name: &str, work: impl Future<Output = Result<T>>) -> Result<T> {

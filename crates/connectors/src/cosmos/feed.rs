@@ -17,10 +17,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::changes::Change;
-use super::container::{Container, failure};
+use super::container::{Container, MADE_AGAIN, failure, lost_place};
 use crate::{Options, Result};
 
 const PAGE_ITEMS: u32 = 1000;
+/// The substatus of a request for a container whose name now belongs to another.
+const OTHER_CONTAINER: u16 = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Start {
@@ -102,7 +104,11 @@ impl Feed {
     /// After an error, the next call reads the same page again.
     pub async fn fetch(&mut self) -> Result<Fetched> {
         let fetched = Box::pin(self.read_page()).await;
-        fetched.map_err(|error| failure(&self.container.name, &error))
+        let name = &self.container.name;
+        fetched.map_err(|error| match error.status().sub_status() {
+            Some(code) if code.value() == OTHER_CONTAINER => lost_place(name, MADE_AGAIN),
+            _ => failure(name, &error),
+        })
     }
 
     async fn read_page(&mut self) -> Result<Fetched, CosmosError> {
