@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import pytest
 
 from faults.crashes import survives_each_stage, survives_kills
-from faults.load import TableLoad
-from faults.sinks import DELIVERY_STAGES, Sink
+from faults.server import FaultyServer
+from faults.sinks import TRANSACTION_STAGES, Sink
 from harness.cosmos import KEY, Account
 from harness.cosmos_emulator import Emulator
 from harness.cosmos_mock import Mock
@@ -208,9 +208,7 @@ def test_long_throttling_is_waited_out(emulator, server):
 
 
 class CosmosSink(Sink):
-    """Delivery is at least once, but a repeated write leaves the same document."""
-
-    stages = DELIVERY_STAGES
+    stages = (*TRANSACTION_STAGES, "cosmos.stored")
 
     def __init__(self, account, mode="APPEND", strategy="ItemOverwrite"):
         self.account, self.mode, self.strategy = account, mode, strategy
@@ -235,11 +233,31 @@ class CosmosSink(Sink):
 def test_kills(account, tmp_path):
     appending = CosmosSink(account, strategy="ItemAppend")
     sinks = CosmosSink(account), CosmosSink(account, "CHANGES"), appending
-    survives_kills(tmp_path, *sinks, load=TableLoad(devices=2), kills=4)
+    survives_kills(tmp_path, *sinks)
 
 
 def test_crash_at_each_stage(account, tmp_path):
     survives_each_stage(tmp_path, CosmosSink(account))
+
+
+@pytest.mark.parametrize("stage", ["cosmos.stored", "commit.sent"])
+def test_a_result_that_is_gone_after_a_crash_leaves_no_document(account, tmp_path, stage):
+    with FaultyServer(tmp_path) as server:
+        create(server, account, "t")
+        create(server, account, "ones", columns=COLUMNS.replace(")", ", PRIMARY KEY (id, city))"))
+        server.run(
+            f"CREATE TABLE keyed {COLUMNS[:-1]}, PRIMARY KEY (id, city)) {account.options('t')}",
+            "CREATE QUERY q AS INSERT INTO ones SELECT * FROM keyed WHERE n = 1",
+            "FLUSH",
+        )
+        server.arm(stage, "crash")
+        account.put("t", {"id": "a", "city": "x", "n": 1})
+        server.wait_for_crash()
+        account.put("t", {"id": "a", "city": "x", "n": 2})
+        server.start()
+        server.run("FLUSH")
+        assert server.status("q")["rows_out"] == 2
+        assert account.documents("ones") == []
 
 
 def test_write_strategies(account, server):

@@ -82,7 +82,13 @@ pub trait Sink: Send {
     /// Whether a commit is atomic with its marker. Other sinks repeat output after a crash.
     fn is_transactional(&self) -> bool;
 
-    /// Fences earlier writers of this id, and returns the last marker that they committed.
+    /// Whether the marker is kept at the destination, where a restored query would find a later one.
+    fn marks_destination(&self) -> bool {
+        true
+    }
+
+    /// Fences earlier writers of this id, and returns the last marker that they committed. If it
+    /// completes that commit, it reports rejected rows as `commit` does.
     fn recover(&mut self) -> Result<Option<Marker>>;
 
     /// Writes the payloads in order, and returns once they are durable.

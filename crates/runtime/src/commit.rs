@@ -38,7 +38,8 @@ impl Target {
         match self {
             Self::Delivered => false,
             Self::Inner { relation, .. } => *relation.shape() != Shape::Outbox,
-            Self::Scratch | Self::Transactional(_) => true,
+            Self::Transactional(open) => open.sink.marks_destination(),
+            Self::Scratch => true,
         }
     }
 
@@ -96,7 +97,7 @@ impl Committer {
         checkpoint: &mut Checkpoint,
     ) -> Result<Self> {
         let store = &runtime.store;
-        let prepared = Prepared::load(store, checkpoint.id)?;
+        let mut prepared = Prepared::load(store, checkpoint.id)?;
         let restored = checkpoint.is_restored(store)?;
         if restored && !target.keeps_progress() {
             let cause = "it was restored from a backup, and cannot tell what its sink or \
@@ -108,9 +109,11 @@ impl Committer {
         }
         let _spool = target.hold_spool();
         let held = match &mut target {
-            Target::Transactional(open) => {
-                waiting_for_sink(&status, || Ok(open.sink.recover()?))?
-            }
+            Target::Transactional(OpenSink {
+                sink, rejections, ..
+            }) => waiting_for_sink(&status, || {
+                rejections.during(&mut prepared, || sink.recover())
+            })?,
             _ => checkpoint.marker,
         };
         reach("recover.fenced")?;
@@ -199,10 +202,12 @@ impl Committer {
 
             let sending = Instant::now();
             let send = || sink.commit(std::mem::take(&mut payloads), marker);
+            let mut prepared = Some(prepared);
+            waiting_for_sink(&self.status, || rejections.during(&mut prepared, send))?;
             Prepared {
                 checkpoint,
                 set_aside,
-            } = waiting_for_sink(&self.status, || rejections.during(prepared, send))?;
+            } = prepared.expect("it is given back");
             reach("commit.sent")?;
             self.rejected += checkpoint.counters.rows_rejected - rejected_before;
             self.marker = Some(marker);

@@ -36,17 +36,17 @@ impl Rejections {
         })
     }
 
-    /// Runs a transactional sink's commit, and returns its epoch with the rejected rows in it.
-    pub fn during(
+    /// Runs a transactional sink's commit or recovery, and adds the rejected rows to its epoch.
+    pub fn during<T>(
         &self,
-        prepared: Prepared,
-        commit: impl FnOnce() -> Result<(), ConnectorError>,
-    ) -> Result<Prepared> {
-        self.0.lock().prepared = Some(prepared);
-        let outcome = commit();
+        prepared: &mut Option<Prepared>,
+        call: impl FnOnce() -> Result<T, ConnectorError>,
+    ) -> Result<T> {
+        self.0.lock().prepared = prepared.take();
+        let outcome = call();
         let mut inbox = self.0.lock();
-        inbox.failure.take().map_or(Ok(outcome), Err)??;
-        Ok(inbox.prepared.take().expect("only this takes it"))
+        *prepared = inbox.prepared.take();
+        Ok(inbox.failure.take().map_or(Ok(outcome), Err)??)
     }
 
     pub fn take_unjudged(&self) -> Vec<Rejected> {

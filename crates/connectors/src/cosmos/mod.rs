@@ -4,6 +4,7 @@ mod changes;
 mod container;
 mod document;
 mod feed;
+mod intent;
 mod sink;
 mod source;
 

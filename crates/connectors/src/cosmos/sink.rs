@@ -1,22 +1,29 @@
-//! Writes documents. The service has no transaction across keys, so a crash repeats writes, each
-//! of which leaves the same document.
+//! Writes documents. The service has no transaction across keys, so a commit is stored before it
+//! is sent. Recovery sends it again, which leaves the same documents.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::{Array, AsArray, RecordBatch};
-use azure_data_cosmos::PartitionKey;
 use futures::{StreamExt, TryStreamExt, stream};
 use rillway_formats::json;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::container::{Container, failure};
 use super::document::KeyPaths;
+use super::intent::Intent;
 use super::{RAW_BODY, Table};
+use crate::files::store::create_folder;
 use crate::io::block_on;
-use crate::{Encoded, Encoder, Marker, OnRejected, Payload, Rejected, Result, Sink, SinkRequest};
+use crate::{
+    ConnectorError, Encoded, Encoder, Marker, OnRejected, Payload, Rejected, Result, Sink,
+    SinkRequest,
+};
 
 const REQUESTS_AT_ONCE: usize = 32;
 /// A write that is throttled for longer counts as an outage.
@@ -24,7 +31,7 @@ const THROTTLING_PATIENCE: Duration = Duration::from_secs(300);
 /// The service sets these, and a copy must not carry another container's.
 const SYSTEM_PROPERTIES: [&str; 6] = ["_rid", "_self", "_etag", "_attachments", "_ts", "_lsn"];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Strategy {
     Overwrite,
     Append,
@@ -39,9 +46,10 @@ impl Strategy {
     ];
 }
 
-struct Write {
+/// Its document has a valid partition key.
+#[derive(Serialize, Deserialize)]
+pub struct Write {
     strategy: Strategy,
-    key: PartitionKey,
     id: String,
     document: Value,
 }
@@ -62,9 +70,9 @@ impl DocumentEncoder {
         if let Some(properties) = document.as_object_mut() {
             properties.retain(|name, _| !SYSTEM_PROPERTIES.contains(&name.as_str()));
         }
+        self.key_paths.partition_key(&document)?;
         Ok(Write {
             strategy,
-            key: self.key_paths.partition_key(&document)?,
             id,
             document,
         })
@@ -105,6 +113,8 @@ pub struct CosmosSink {
     table: Arc<Table>,
     container: Arc<Container>,
     on_rejected: OnRejected,
+    /// A bounded insert stores none.
+    intent_path: Option<PathBuf>,
 }
 
 impl CosmosSink {
@@ -113,14 +123,53 @@ impl CosmosSink {
             table: table.clone(),
             container: table.address.open()?,
             on_rejected: request.on_rejected,
+            intent_path: request.writer.map(|_| request.spool.join("documents")),
         })
     }
 
+    fn spool_failure(&self, path: &Path, error: &io::Error) -> ConnectorError {
+        let message = format!("{}: {}: {error}", self.table.layout.owner, path.display());
+        match error.kind() {
+            io::ErrorKind::InvalidData => ConnectorError::Fatal(message),
+            _ => ConnectorError::Unavailable(message),
+        }
+    }
+
+    fn store(&self, intent: &Intent) -> Result<()> {
+        self.intent_path.iter().try_for_each(|path| {
+            let stored = intent
+                .store(path)
+                .and_then(|()| rillway_failpoint::reach("cosmos.stored"));
+            stored.map_err(|error| self.spool_failure(path, &error))
+        })
+    }
+
+    fn carry_out(&self, mut intent: Intent) -> Result<()> {
+        if intent.unsent.is_empty() {
+            return Ok(());
+        }
+        let sent = stream::iter(intent.unsent.drain(..)).map(|write| self.send(write));
+        let outcomes: Vec<_> = block_on(sent.buffer_unordered(REQUESTS_AT_ONCE).try_collect())?;
+        let rejected: Vec<_> = outcomes.into_iter().flatten().collect();
+        if !rejected.is_empty() {
+            (self.on_rejected)(rejected)?;
+        }
+        self.store(&intent)
+    }
+
     async fn send(&self, write: Write) -> Result<Option<Rejected>> {
-        let Container { client, name, .. } = &*self.container;
+        let Container {
+            client,
+            name,
+            key_paths,
+            ..
+        } = &*self.container;
+        let key = key_paths
+            .partition_key(&write.document)
+            .map_err(ConnectorError::Fatal)?;
         let (id, document, started) = (&write.id, &write.document, Instant::now());
         let error = loop {
-            let key = write.key.clone();
+            let key = key.clone();
             let outcome = match write.strategy {
                 Strategy::Overwrite => Box::pin(client.upsert_item(key, id, document, None)).await,
                 Strategy::Append => Box::pin(client.create_item(key, id, document, None)).await,
@@ -159,14 +208,29 @@ impl Sink for CosmosSink {
     }
 
     fn is_transactional(&self) -> bool {
+        self.intent_path.is_some()
+    }
+
+    fn marks_destination(&self) -> bool {
         false
     }
 
     fn recover(&mut self) -> Result<Option<Marker>> {
-        Ok(None)
+        let Some(path) = &self.intent_path else {
+            return Ok(None);
+        };
+        let stored = path
+            .parent()
+            .map_or(Ok(()), create_folder)
+            .and_then(|()| Intent::load(path));
+        let Some(intent) = stored.map_err(|error| self.spool_failure(path, &error))? else {
+            return Ok(None);
+        };
+        let marker = intent.marker;
+        self.carry_out(intent).map(|()| Some(marker))
     }
 
-    fn commit(&mut self, payloads: Vec<Payload>, _: Marker) -> Result<()> {
+    fn commit(&mut self, payloads: Vec<Payload>, marker: Marker) -> Result<()> {
         // Requests overtake each other, so each document gets only the write that decides it.
         let mut deciding = HashMap::new();
         let writes = (payloads.into_iter())
@@ -178,12 +242,9 @@ impl Sink for CosmosSink {
                 entry => drop(entry.insert_entry(write)),
             }
         }
-        let sent = stream::iter(deciding.into_values()).map(|write| self.send(write));
-        let outcomes: Vec<_> = block_on(sent.buffer_unordered(REQUESTS_AT_ONCE).try_collect())?;
-        let rejected: Vec<_> = outcomes.into_iter().flatten().collect();
-        match rejected.is_empty() {
-            true => Ok(()),
-            false => (self.on_rejected)(rejected),
-        }
+        let unsent = deciding.into_values().collect();
+        let intent = Intent { marker, unsent };
+        self.store(&intent)?;
+        self.carry_out(intent)
     }
 }

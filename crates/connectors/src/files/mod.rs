@@ -4,7 +4,7 @@ mod hive;
 mod infer;
 mod listing;
 mod read;
-mod store;
+pub(crate) mod store;
 #[cfg(test)]
 mod tests;
 mod text_format;
