@@ -1,0 +1,1 @@
+"""One benchmark across the formats, sinks, functions and interfaces."""
