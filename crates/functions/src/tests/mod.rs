@@ -190,6 +190,12 @@ fn text_and_calendars_follow_the_sessions_zone() {
 }
 
 #[test]
+fn a_formatted_zero_keeps_its_sign() {
+    let sql = "SELECT format_string('%.2f %.2f %.1f', double('-0.0'), -0.001D, 0.25F)";
+    assert_eq!(first_row(sql, Tz::UTC), json!(["-0.00 -0.00 0.3"]));
+}
+
+#[test]
 fn columns_have_sparks_names() {
     let batch = run(
         "SELECT count(*), sum(v), max(v + 1), 'x' FROM (VALUES (1)) AS t(v)",

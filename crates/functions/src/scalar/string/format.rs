@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use datafusion_spark::function::{string as spark, url};
 
+use super::url::parse_url;
 use crate::scalar::prelude::*;
 
 pub const FUNCTIONS: &[Function] = &[
@@ -34,12 +35,12 @@ pub const FUNCTIONS: &[Function] = &[
     function(
         "parse_url(url, part[, key])",
         "`HOST`, `PATH`, `QUERY`, `REF`, `PROTOCOL`, `FILE`, `AUTHORITY` or `USERINFO`; or one key of the query.",
-        |c| c.taking(&[STRING])?.library(url::parse_url(), STRING),
+        parse_url,
     ),
     function(
         "try_parse_url(url, part[, key])",
         "The same, or NULL for a malformed URL.",
-        |c| c.taking(&[STRING])?.library(url::try_parse_url(), STRING),
+        parse_url,
     ),
     function("url_encode(str)", "In form encoding.", |c| {
         c.taking(&[STRING])?.library(url::url_encode(), STRING)
@@ -129,8 +130,19 @@ fn as_java_prints(mut c: Call) -> Result<Call> {
                 .split_once('.')
                 .and_then(|(_, places)| places.parse().ok())
                 .unwrap_or(6);
-            c.args[at] = c.other("round", vec![c.arg(at), lit(places)])?;
+            let rounded = c.other("round", vec![c.arg(at), lit(places)])?;
+            let signed = with_sign_of(c.on(vec![rounded, c.arg(at)])?)?;
+            (c.args[at], c.types[at]) = (signed, DOUBLE);
         }
     }
     Ok(c)
+}
+
+/// The first argument with the sign of the second: `round` never gives -0.0, but Java prints it.
+fn with_sign_of(c: Call) -> Result<Expr> {
+    let c = c.named("copysign").taking(&[DOUBLE])?;
+    c.returning(DOUBLE, |a| {
+        let (values, signs) = (a.values::<f64>(0), a.values::<f64>(1));
+        a.numbers(|row| Ok(Some(values[row].copysign(signs[row]))))
+    })
 }

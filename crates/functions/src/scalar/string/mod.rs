@@ -4,6 +4,7 @@ pub mod basic;
 pub mod format;
 pub mod regex;
 pub mod search;
+mod url;
 
 use super::prelude::*;
 
@@ -20,10 +21,15 @@ fn string_or_binary(c: &Call, count: usize) -> DataType {
 fn byte_offset(text: &str, index: usize) -> usize {
     match text.as_bytes().get(..index) {
         Some(head) if head.is_ascii() => index,
-        _ => text
-            .char_indices()
-            .nth(index)
-            .map_or(text.len(), |(offset, _)| offset),
+        _ => {
+            // Counting the bytes that start a character needs no branch on each one's width.
+            let mut started = 0;
+            let is_past = |byte: u8| {
+                started += usize::from(byte & 0xC0 != 0x80);
+                started > index
+            };
+            text.bytes().position(is_past).unwrap_or(text.len())
+        }
     }
 }
 
