@@ -8,6 +8,12 @@ use crate::trim;
 /// Appends `value` with at least `width` digits.
 #[inline]
 pub(crate) fn write_padded(value: i64, width: usize, out: &mut String) {
+    // Most fields of a date or a time.
+    if width == 2 && (0..100).contains(&value) {
+        out.push(char::from(b'0' + value as u8 / 10));
+        out.push(char::from(b'0' + value as u8 % 10));
+        return;
+    }
     if value < 0 {
         out.push('-');
     }

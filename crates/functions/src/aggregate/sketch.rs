@@ -33,8 +33,10 @@ impl Default for Sketch {
 
 impl Sketch {
     fn add(&mut self, hash: u64) {
-        if let Err(place) = self.least.binary_search(&hash)
-            && place < self.capacity
+        // Once the sketch is full, nearly every hash is too great and needs no search.
+        let last = self.least.get(self.capacity - 1);
+        if last.is_none_or(|&last| hash < last)
+            && let Err(place) = self.least.binary_search(&hash)
         {
             self.least.truncate(self.capacity - 1);
             self.least.insert(place, hash);

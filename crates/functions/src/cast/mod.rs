@@ -12,7 +12,7 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Cast, Expr, lit};
 use rillway_text::{MICROS_PER_DAY, Zone};
 
-pub use number::{Rounding, fits, rescale};
+pub use number::{Rounding, fits, nearest_unscaled, rescale, to_double};
 
 use crate::bind::{Args, Kernel};
 use crate::error::{excerpt, failure, refuse};

@@ -75,10 +75,27 @@ pub fn rescale(unscaled: i128, more: i32, rounding: Rounding) -> Option<i128> {
         1.. => unscaled.checked_mul(power_of_ten(more.unsigned_abs())?),
         // Past 38 digits only the sign is left.
         _ => Some(match power_of_ten(more.unsigned_abs()) {
-            Some(divisor) => rounding.divide(unscaled, divisor),
+            // The processor divides 64 bits by itself, and 128 only by a routine.
+            Some(divisor) => match (i64::try_from(unscaled), i64::try_from(divisor)) {
+                (Ok(unscaled), Ok(divisor)) => i128::from(rounding.divide(unscaled, divisor)),
+                _ => rounding.divide(unscaled, divisor),
+            },
             None => rounding.divide(unscaled.signum(), 10),
         }),
     }
+}
+
+/// `value` rounded to `scale` digits after the point, unless it is so near a half that only its
+/// decimal digits can tell which way it goes.
+#[inline]
+pub fn nearest_unscaled(value: f64, scale: i32) -> Option<i128> {
+    let unit = i64::try_from(power_of_ten(u32::try_from(scale).ok()?)?).ok()?;
+    let scaled = value * unit as f64;
+    let nearest = (scaled + 0.5_f64.copysign(scaled)) as i64;
+    // The digits and the product are each off by half an epsilon at most. No margin is enough for
+    // a large value, and NaN compares as false.
+    let margin = 0.5 - (scaled - nearest as f64).abs();
+    (margin > scaled.abs() * 4.0 * f64::EPSILON).then_some(i128::from(nearest))
 }
 
 pub fn always_fits(from: &DataType, to: &DataType) -> bool {
@@ -150,7 +167,8 @@ fn from_exact<T: ArrowNativeType + Into<i128>>(
 }
 
 /// The nearest double: one division where both sides are exact, and otherwise by way of text.
-fn to_double(unscaled: i128, scale: i32, text: &mut String) -> Option<f64> {
+#[inline]
+pub fn to_double(unscaled: i128, scale: i32, text: &mut String) -> Option<f64> {
     if unscaled.unsigned_abs() < 1 << 53 && scale <= 18 {
         return Some(unscaled as i64 as f64 / power_of_ten(scale as u32)? as i64 as f64);
     }
@@ -171,8 +189,37 @@ fn from_double(a: &Args) -> Result<ArrayRef> {
     // Rounding starts from the shortest digits that denote the double, as in Java.
     let mut text = String::new();
     a.numbers(|row| {
+        if let Some(unscaled) = nearest_unscaled(values[row], scale.into()) {
+            return Ok(fits(unscaled, precision).then_some(unscaled));
+        }
         text.clear();
         write_double(values[row], &mut text);
         Ok(parse_decimal(&text, precision, scale))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_by_arithmetic_agrees_with_the_digits() {
+        let (mut text, mut settled) = (String::new(), 0);
+        for step in -2000..2000 {
+            for unit in [1e-9_f64, 1e-3, 0.005, 1.0 / 7.0, 0.5, 123_456_789.005, 1e15] {
+                let near = f64::from(step) * unit;
+                for value in [near.next_down(), near, near.next_up()] {
+                    text.clear();
+                    write_double(value, &mut text);
+                    for scale in [0_i8, 2, 8, 18] {
+                        if let Some(unscaled) = nearest_unscaled(value, scale.into()) {
+                            assert_eq!(Some(unscaled), parse_decimal(&text, 38, scale), "{text}");
+                            settled += 1;
+                        }
+                    }
+                }
+            }
+        }
+        assert!(settled > 100_000, "{settled}");
+    }
 }

@@ -6,7 +6,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayBuilder, ListArray, MapArray, StringBuilder, StructArray, UInt64Array};
+use arrow::array::{
+    ArrayBuilder, ListArray, MapArray, NullBufferBuilder, StringBuilder, StructArray, UInt64Array,
+};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{concat, take};
 use arrow::datatypes::Field;
@@ -19,6 +21,7 @@ use crate::scalar::prelude::*;
 pub type Picks = Vec<Option<usize>>;
 
 /// The positions of one row's elements in the list's values.
+#[inline]
 pub fn items(list: &ListArray, row: usize) -> Range<usize> {
     let offsets = list.value_offsets();
     if list.is_valid(row) {
@@ -115,10 +118,15 @@ pub fn gather(
     values: &ArrayRef,
     picks: impl IntoIterator<Item = Option<usize>>,
 ) -> Result<ArrayRef> {
-    let positions: UInt64Array = picks
-        .into_iter()
-        .map(|pick| pick.map(|at| at as u64))
-        .collect();
+    let picks = picks.into_iter();
+    let expected = picks.size_hint().0;
+    let mut positions: Vec<u64> = Vec::with_capacity(expected);
+    let mut present = NullBufferBuilder::new(expected);
+    for pick in picks {
+        positions.push(pick.unwrap_or(0) as u64);
+        present.append(pick.is_some());
+    }
+    let positions = UInt64Array::new(positions.into(), present.finish());
     if positions.null_count() == positions.len() {
         return Ok(arrow::array::new_null_array(
             values.data_type(),
@@ -161,14 +169,11 @@ pub fn select(
     values: &ArrayRef,
     mut choose: impl FnMut(usize) -> Result<Option<usize>>,
 ) -> Result<ArrayRef> {
-    let picks = (0..a.rows).map(|row| {
-        if a.is_valid(row) {
-            choose(row)
-        } else {
-            Ok(None)
-        }
-    });
-    gather(values, picks.collect::<Result<Picks>>()?)
+    let mut picks = Picks::with_capacity(a.rows);
+    for row in 0..a.rows {
+        picks.push(if a.is_valid(row) { choose(row)? } else { None });
+    }
+    gather(values, picks)
 }
 
 pub fn string_lists(

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::numeric;
-use crate::cast::{Rounding, fits, rescale};
+use crate::cast::{Rounding, fits, nearest_unscaled, rescale, to_double};
 use crate::scalar::prelude::*;
 
 pub const FUNCTIONS: &[Function] = &[
@@ -113,8 +113,11 @@ fn round_decimal(
 }
 
 /// Rounds the shortest digits that denote `value`, so that 2.675 goes up to 2.68 as it does in
-/// Java. `None` if there is nothing to round.
+/// Java. `rounding` is a rule for halves. `None` if there is nothing to round.
 fn round_double(value: f64, places: i32, rounding: Rounding, text: &mut String) -> Option<f64> {
+    if let Some(unscaled) = nearest_unscaled(value, places) {
+        return to_double(unscaled, places, text);
+    }
     text.clear();
     write!(text, "{value:e}").ok()?;
     let (mantissa, exponent) = text.split_once('e')?;

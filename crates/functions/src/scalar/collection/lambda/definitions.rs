@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, Int32Array, ListArray, UInt64Array};
+use arrow::array::{BooleanArray, ListArray, UInt64Array};
 use arrow::compute::{interleave, take};
 use arrow::datatypes::Int32Type;
 
-use super::{Definition, Lambda, owners};
+use super::{Definition, Lambda, indexes, owners};
 use crate::cast::cast_array;
 use crate::scalar::collection::array::side_by_side;
 use crate::scalar::collection::lists::*;
@@ -180,15 +180,7 @@ fn each(a: &Args, lambda: &Lambda) -> Result<(ListArray, ArrayRef)> {
     let list = compact(&as_list(&collection))?;
     let parameters = match collection.data_type() {
         DataType::Map(..) => list.values().as_struct().columns().to_vec(),
-        _ => vec![
-            list.values().clone(),
-            Arc::new(
-                list.offsets()
-                    .lengths()
-                    .flat_map(|length| 0..length as i32)
-                    .collect::<Int32Array>(),
-            ),
-        ],
+        _ => vec![list.values().clone(), Arc::new(indexes(&list))],
     };
     let results = lambda.apply(&parameters, &owners(&list))?;
     Ok((list, results))

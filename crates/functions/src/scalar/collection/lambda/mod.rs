@@ -4,7 +4,7 @@ mod definitions;
 
 use std::sync::Arc;
 
-use arrow::array::{ListArray, UInt64Array, new_empty_array};
+use arrow::array::{Int32Array, ListArray, UInt64Array, new_empty_array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::{Field, FieldRef};
 use datafusion::logical_expr::{
@@ -79,9 +79,20 @@ impl Lambda {
 
 /// The row of each element of a compact list.
 fn owners(list: &ListArray) -> UInt64Array {
-    UInt64Array::from_iter_values(
-        (0..list.len()).flat_map(|row| items(list, row).map(move |_| row as u64)),
-    )
+    let mut rows: Vec<u64> = Vec::with_capacity(list.values().len());
+    for row in 0..list.len() {
+        rows.resize(rows.len() + items(list, row).len(), row as u64);
+    }
+    rows.into()
+}
+
+/// The place in its row of each element of a compact list.
+fn indexes(list: &ListArray) -> Int32Array {
+    let mut places: Vec<i32> = Vec::with_capacity(list.values().len());
+    for length in list.offsets().lengths() {
+        places.extend(0..length as i32);
+    }
+    places.into()
 }
 
 #[derive(Debug)]
