@@ -1,12 +1,20 @@
-"""Every benchmark query, as a stream, gives DuckDB's rows."""
+"""Every benchmark query, as a stream, gives DuckDB's rows, and each part of the benchmark runs."""
 
 from pathlib import Path
+from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from harness.process import BINARY
-from nexmark.dataset import load_queries
+from nexmark import latency, tables, usage
+from nexmark.copies import as_parquet, as_slices
+from nexmark.dataset import lane_paths, load_queries
+from nexmark.engine import QueryFailed, Sample
 from nexmark.generate import data_set
+from nexmark.measure import Bench
+from nexmark.references import Tokenizer
+from nexmark.results import BESIDE, DUCKDB, DURABLE, ONE_CORE, RILLWAY, Result, Results
 from nexmark.rillway import Rillway
 from nexmark.verify import Oracle
 
@@ -23,10 +31,12 @@ def oracle(data: Path) -> Oracle:
     return Oracle(data)
 
 
+@pytest.mark.parametrize("encoding", ["json", "parquet"])
 @pytest.mark.parametrize("query", QUERIES)
-def test_query(tmp_path: Path, data: Path, oracle: Oracle, query: str) -> None:
+def test_query(tmp_path: Path, data: Path, oracle: Oracle, query: str, encoding: str) -> None:
     rows = tmp_path / "rows.json"
-    Rillway(tmp_path, BINARY).write_changes(QUERIES[query], data, rows)
+    files = as_parquet(data) if encoding == "parquet" else data
+    Rillway(tmp_path, BINARY).write_changes(QUERIES[query], files, rows)
     assert oracle.difference(query, rows, closes_all_windows=False) is None
 
 
@@ -43,3 +53,71 @@ def test_oracle_notices_a_wrong_row(tmp_path: Path, oracle: Oracle) -> None:
     rows = tmp_path / "rows.json"
     rows.write_text('{"auction": 1, "price": 1}\n')
     assert "1 wrong" in str(oracle.difference("q2", rows, closes_all_windows=False))
+
+
+def test_slices_hold_each_lane_in_whole_lines(data: Path) -> None:
+    for lane in lane_paths(data, "bid"):
+        pieces = [p.read_bytes() for p in sorted(as_slices(data).glob(f"bid/*{lane.name}"))]
+        assert [piece[-2:] for piece in pieces] == [b"}\n"] * 3
+        assert b"".join(pieces) == lane.read_bytes()
+
+
+def test_tokenizer_sees_every_bid(tmp_path: Path, data: Path, oracle: Oracle) -> None:
+    assert Tokenizer(tmp_path, BINARY).time("", data).rows_out == oracle.closed_rows("q0")
+
+
+def test_peak_memory_leaves_out_the_benchmarks_own(tmp_path: Path) -> None:
+    assert usage.of_command(["/bin/true"], tmp_path / "output").peak_rss_mb < 30
+
+
+def test_a_stored_result_stands_until_the_build_changes(tmp_path: Path) -> None:
+    bench, engines = Bench(tmp_path, BINARY, events=12_000), [ONE_CORE, DUCKDB]
+    results = bench.results("parquet")
+    bench.time(engines, ["q2"], "parquet")
+    ours, theirs = (results.load(engine, "q2") for engine in engines)
+    assert ours.sample and theirs.sample and not bench.failed
+
+    bench.time(engines, ["q2"], "parquet")
+    assert results.load(ONE_CORE, "q2") == ours
+
+    results.save(ONE_CORE, "q2", Result(ours.sample, build="earlier"))
+    bench.time(engines, ["q2"], "parquet")
+    assert results.load(ONE_CORE, "q2").build == ours.build
+    assert results.load(DUCKDB, "q2") == theirs
+
+
+def test_ratios_are_against_the_fastest_peer_that_finished(tmp_path: Path) -> None:
+    results = Results(tmp_path)
+    times = {"q0": (1.0, 9.0, 4.0), "q4": (2.0, 32.0, None)}
+    for query, row in times.items():
+        for engine, seconds in zip([RILLWAY, "flink-heap", "spark-heap"], row, strict=True):
+            timed = Result(Sample(seconds, 1, 1, 2)) if seconds else Result(unsupported="no")
+            results.save(engine, query, timed)
+    text = tables.beside_peers(results, list(times), 1000)
+    assert "a geometric mean of 8.00 times, and at least 4.00 (q0)" in text
+    assert "cannot stream" in text
+    assert "rillway took fewer than 3 checkpoints in q0, q4" in text
+
+    chart = ElementTree.fromstring(tables.chart({q: results.speedup(q) for q in times}, 1000))
+    short, tall = (int(bar.get("height")) for bar in chart.iterfind(".//{*}rect"))
+    assert tall / short == pytest.approx(4, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("variant", "query"),
+    [*((RILLWAY, query) for query in latency.QUERIES), (DURABLE, "count"), (BESIDE, "filter")],
+)
+def test_latency_run_gets_every_row(tmp_path: Path, variant: str, query: str) -> None:
+    load = latency.Load(rate=2000, seconds=1, warm_up=0)
+    figures = latency.on_rillway(Rillway(tmp_path, BINARY), variant, query, load)
+    assert 0 < figures["p50"] <= figures["p99"] <= figures["greatest"]
+    assert (figures["commits"] > 0) == (variant != RILLWAY)
+
+
+def test_an_event_waits_for_the_first_count_that_includes_it() -> None:
+    load = latency.Load(rate=2 * latency.KEYS, seconds=1, warm_up=0)
+    rows = np.arange(latency.KEYS, load.events)
+    assert (latency.first_arrivals("count", load, (rows, rows)) == np.tile(rows, 2)).all()
+    assert latency.first_arrivals("count", load, (rows[1:], rows[1:])) is None
+    with pytest.raises(QueryFailed):
+        latency.first_arrivals("filter", load, (rows, rows))

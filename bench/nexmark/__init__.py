@@ -1,1 +1,1 @@
-"""The Nexmark benchmark, on rillway and on Flink, checked by DuckDB."""
+"""The Nexmark benchmark, on rillway and its peers, checked by DuckDB."""

@@ -1,26 +1,29 @@
-"""Times rillway beside Flink on Nexmark, checks their rows, and prints a Markdown table."""
+"""Measures rillway beside its peers, on checked rows, and prints Markdown tables.
+
+A stored result is not measured again, unless it failed or came from another build of rillway.
+"""
 
 import argparse
 import sys
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from functools import cache
-from multiprocessing import get_context
 from pathlib import Path
 
+from nexmark import latency, tables
 from nexmark.dataset import load_queries
-from nexmark.generate import data_set
-from nexmark.measure import Plan, measure
-from nexmark.results import FLINKS, RILLWAY, Result, Results
-from nexmark.verify import Oracle
+from nexmark.measure import Bench
+from nexmark.results import BESIDE, DUCKDB, DURABLE, ONE_CORE, PEERS, RILLWAY, TOKENIZER
 
 ROOT = Path(__file__).resolve().parents[2]
-HEADLINE = ["q0", "q1", "q2", "q11", "tumble", "hop"]
-# Few events at a low rate, so that the checked runs are quick and still close windows.
-CHECKED_EVENTS, CHECKED_RATE = 50_000, 500
-WARM_UP_EVENTS = 500_000
-
-oracle = cache(Oracle)
+NEXMARK = list(load_queries("flink"))
+# Each part's engines and queries.
+PARTS = {
+    "json": ([RILLWAY, *PEERS], NEXMARK),
+    "limit": ([RILLWAY, TOKENIZER, DUCKDB], ["tumble", "hop"]),
+    "parquet": ([RILLWAY, DUCKDB, "spark-heap"], NEXMARK),
+    "cores": ([RILLWAY, ONE_CORE], list(load_queries(RILLWAY))),
+    "latency": ([RILLWAY, BESIDE, DURABLE, "spark-heap"], list(latency.QUERIES)),
+    "memory": (PEERS, NEXMARK),
+    "chart": ([], NEXMARK),
+}
 
 
 def positive(text: str) -> int:
@@ -30,73 +33,89 @@ def positive(text: str) -> int:
 
 
 def parse_args() -> argparse.Namespace:
-    known = list(load_queries(RILLWAY))
-    engines = [RILLWAY, *FLINKS]
+    engines = list(dict.fromkeys(name for names, _ in PARTS.values() for name in names))
+    queries = list(dict.fromkeys(name for _, names in PARTS.values() for name in names))
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     add = parser.add_argument
+    add("parts", nargs="+", choices=[*PARTS, "all"])
     add(
         "--queries",
         nargs="+",
-        choices=[*known, "all"],
-        default=HEADLINE,
+        choices=queries,
+        default=queries,
         metavar="NAME",
-        help=f"`all`, or some of {' '.join(known)} (default: {' '.join(HEADLINE)})",
+        help=f"some of {' '.join(queries)}",
     )
     add(
         "--engines",
         nargs="*",
         choices=engines,
         default=engines,
-        help="the others keep their last figures for this number of events",
+        metavar="NAME",
+        help=f"some of {' '.join(engines)}; the others keep their stored figures",
     )
-    add("--events", type=positive, default=3_000_000, help="default: %(default)s")
+    add("--events", type=positive, default=10_000_000, help="default: %(default)s")
     add("--repeat", type=positive, default=1, help="timed runs a query; the median is reported")
+    add("--again", action="store_true", help="measure what is stored, too")
+    add("--finish", action="store_true", help="do not stop a peer that another has beaten")
     add("--check-all", action="store_true", help="compare rows on the timed data, not a small set")
+    add("--rate", type=positive, default=latency.Load.rate, help="latency: events a second")
+    add("--burst", type=positive, default=latency.Load.burst, help="latency: events a write")
+    add("--seconds", type=positive, default=latency.Load.seconds, help="latency: time measured")
     add("--binary", type=Path, default=ROOT / "target" / "release" / "rillway")
     add("--dir", type=Path, default=ROOT / ".cache" / "nexmark", help="for data sets and results")
+    add("--chart", type=Path, default=ROOT / "docs" / "nexmark.svg", help="where to draw it")
     args = parser.parse_args()
-    if "all" in args.queries:
-        args.queries = known
-    if RILLWAY in args.engines and not args.binary.is_file():
+    if "all" in args.parts:
+        args.parts = list(PARTS)
+    if args.rate % latency.KEYS:
+        parser.error(f"--rate must be a multiple of {latency.KEYS}")
+    ours = [name for part in args.parts for name in PARTS[part][0] if name.startswith(RILLWAY)]
+    if set(ours) & set(args.engines) and not args.binary.is_file():
         parser.error(f"{args.binary} does not exist: run `cargo build --release` first")
     return args
 
 
-def verified(engine: str, query: str, result: Result, plan: Plan) -> Result:
-    if result.sample is None:
-        return result
-    problem = None
-    if (rows := plan.outputs / query).exists():
-        problem = oracle(plan.checked).difference(query, rows, engine != RILLWAY)
-    if not problem and result.sample.rows_out is not None:
-        expected = oracle(plan.timed).closed_rows(query)
-        if result.sample.rows_out != expected:
-            problem = f"the timed run gave {result.sample.rows_out} rows, not {expected}"
-    return Result(result.sample, problem)
+def run(part: str, bench: Bench, args: argparse.Namespace) -> str:
+    known = PARTS[part][0]
+    engines = [engine for engine in known if engine in args.engines]
+    queries = [query for query in PARTS[part][1] if query in args.queries]
+    encoding = "parquet" if part == "parquet" else "json"
+    results = bench.results(encoding)
+    if part == "latency":
+        load = latency.Load(args.rate, args.burst, args.seconds)
+        bench.time_arrivals(engines, queries, load)
+        return tables.latencies(bench.latencies(load), known, queries)
+    if part == "memory":
+        bench.climb_heaps(engines, queries)
+        return tables.memory(bench, queries)
+    if part == "chart":
+        speedups = {query: ratio for query in queries if (ratio := results.speedup(query))}
+        if not speedups:
+            sys.exit(f"nothing to draw at {args.events} events: run `bench/run json` first")
+        args.chart.write_text(tables.chart(speedups, args.events))
+        return f"{args.chart} shows {len(speedups)} of {len(queries)} queries.\n"
+    bench.time(engines, queries, encoding)
+    if part == "json":
+        return tables.beside_peers(results, queries, args.events)
+    return tables.beside(results, known[1:], queries)
 
 
 def main() -> int:
     args = parse_args()
-    folder = args.dir.resolve()
-    timed = data_set(folder, args.events)
-    warm_up = data_set(folder, min(args.events, WARM_UP_EVENTS))
-    checked = timed if args.check_all else data_set(folder, CHECKED_EVENTS, CHECKED_RATE)
-    results = Results(timed)
-    failed = False
-    for engine in args.engines:
-        with tempfile.TemporaryDirectory(dir=folder, prefix="rows-") as outputs:
-            binary = args.binary.resolve()
-            plan = Plan(args.queries, binary, args.repeat, timed, warm_up, checked, Path(outputs))
-            with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                measured = process.submit(measure, engine, plan).result()
-            for query, unverified in measured.items():
-                result = verified(engine, query, unverified, plan)
-                results.save(engine, query, result)
-                if result.problem:
-                    failed = True
-                    print(f"{engine} {query}: {result.problem}", file=sys.stderr)
-    print(results.markdown(args.queries, args.events))
-    return int(failed)
+    args.dir.mkdir(parents=True, exist_ok=True)
+    bench = Bench(
+        args.dir.resolve(),
+        args.binary.resolve(),
+        args.events,
+        args.repeat,
+        args.check_all,
+        args.again,
+        args.finish,
+    )
+    for part in args.parts:
+        print(f"## {part}\n\n{run(part, bench, args)}", flush=True)
+    return int(bench.failed)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,9 @@ import re
 from pathlib import Path
 
 LANES = 2
+HEAP_MB = 6144
+# The fewest that a timed run should take.
+CHECKPOINTS = 3
 WATERMARK_SECONDS = 4
 MANIFEST = "manifest.json"
 
@@ -20,10 +23,15 @@ TABLES: dict[str, str] = {
 
 # A small fixed table with no event time, for q13 to look keys up in.
 SIDE_TABLE, SIDE_COLUMNS, SIDE_ROWS = "side_input", "side_key BIGINT, side_value STRING", 10_000
+ALL_TABLES = TABLES | {SIDE_TABLE: SIDE_COLUMNS}
+
+
+def file_format(data: Path) -> str:
+    return "parquet" if data.suffix == ".parquet" else "json"
 
 
 def lane_paths(data: Path, table: str) -> list[Path]:
-    return [data / table / f"lane-{lane}.json" for lane in range(LANES)]
+    return [data / table / f"lane-{lane}.{file_format(data)}" for lane in range(LANES)]
 
 
 def load_queries(dialect: str) -> dict[str, str]:

@@ -5,18 +5,36 @@ import os
 import re
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import repeat
+from math import inf
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, sleep
+from typing import Any
 
 from pyflink.common import Configuration
 from pyflink.java_gateway import get_gateway
 from pyflink.table import EnvironmentSettings, TableDescriptor, TableEnvironment
 
 from nexmark import usage
-from nexmark.dataset import LANES, SIDE_COLUMNS, SIDE_TABLE, TABLES, WATERMARK_SECONDS, annotation
-from nexmark.engine import QueryFailed, Sample
+from nexmark.dataset import (
+    CHECKPOINTS,
+    HEAP_MB,
+    LANES,
+    SIDE_COLUMNS,
+    SIDE_TABLE,
+    TABLES,
+    WATERMARK_SECONDS,
+    annotation,
+    file_format,
+    lane_paths,
+)
+from nexmark.engine import QueryFailed, Sample, TooSlow, jvm_options
 
-HEAP = "6g"
+POLL_SECONDS = 0.02
 ATTEMPTS = 8
 ONE_READER = f"one subtask took both lanes of a table in each of {ATTEMPTS} attempts"
 LOOPBACK = "127.0.0.1"
@@ -51,7 +69,11 @@ BINDINGS = {
     "rest.bind-address": LOOPBACK,
     "rest.bind-port": "0",
 }
-ASSIGNMENT = re.compile(r"Assigned split to subtask (\d+) .*/(\w+)/[^/]+\.json")
+ENCODINGS = {
+    "json": "'format' = 'json'",
+    "parquet": "'format' = 'parquet', 'parquet.utc-timezone' = 'true'",
+}
+ASSIGNMENT = re.compile(r"Assigned split to subtask (\d+) .*/(\w+)/[^/]+\.(?:json|parquet)")
 
 
 def configuration(settings: dict[str, str]) -> Configuration:
@@ -71,9 +93,13 @@ def timed_sink(sql: str, folder: str) -> TableDescriptor:
 
 class Flink:
     def __init__(
-        self, scratch: Path, backend: str, overrides: dict[str, str] | None = None
+        self,
+        scratch: Path,
+        backend: str,
+        overrides: dict[str, str] | None = None,
+        heap_mb: int = HEAP_MB,
     ) -> None:
-        os.environ["JVM_ARGS"] = f"-Xmx{HEAP} -XX:+UseParallelGC -Djava.io.tmpdir={scratch}"
+        os.environ["JVM_ARGS"] = f"-Xmx{heap_mb}m -XX:MaxDirectMemorySize=1g {jvm_options(scratch)}"
         os.environ["LOG4J_PROPERTIES"] = str(Path(__file__).with_name("flink-log4j2.properties"))
         self.jvm = get_gateway().jvm
         self.pid: int = self.jvm.java.lang.management.ManagementFactory.getRuntimeMXBean().getPid()
@@ -102,36 +128,56 @@ class Flink:
         return env
 
     def create_tables(self, env: TableEnvironment, data: Path) -> None:
+        encoding = ENCODINGS[file_format(data)]
         for table, columns in TABLES.items():
             env.execute_sql(f"""
                 CREATE TABLE {table} (
                   {columns.replace("TIMESTAMP", "TIMESTAMP(3)")},
                   WATERMARK FOR date_time AS date_time - INTERVAL '{WATERMARK_SECONDS}' SECOND
                 ) WITH (
-                  'connector' = 'filesystem', 'format' = 'json', 'path' = '{data / table}'
+                  'connector' = 'filesystem', {encoding}, 'path' = '{data / table}'
                 )""")
         env.execute_sql(f"""
             CREATE TABLE {SIDE_TABLE} ({SIDE_COLUMNS}) WITH (
-              'connector' = 'filesystem', 'format' = 'json', 'path' = '{data / SIDE_TABLE}'
+              'connector' = 'filesystem', {encoding}, 'path' = '{data / SIDE_TABLE}'
             )""")
 
-    def _execute(self, sql: str, data: Path, sink: TableDescriptor) -> bool:
-        """Runs one job to the end of its input. False means that it may have lost rows."""
-        log_start = self.log.stat().st_size
+    def _execute(self, sql: str, data: Path, sink: TableDescriptor, limit: float = inf) -> None:
+        """Runs one job to the end of its input."""
+        deadline = perf_counter() + limit
+        self.log_start = self.log.stat().st_size
         job = self.environment(data).sql_query(sql).execute_insert(sink).get_job_client()
         # Ask the cluster itself: the REST client polls with a back-off, which adds up to 2 s.
-        result = self.cluster.requestJobResult(job.get_job_id()._j_job_id).get()
+        job_id = job.get_job_id()._j_job_id
+        result = self.cluster.requestJobResult(job_id)
+        for _ in self.watch(job_id, sql, data):
+            if result.isDone():
+                break
+            if perf_counter() > deadline:
+                self.cluster.cancelJob(job_id)
+                result.get()
+                raise TooSlow
+            sleep(POLL_SECONDS)
         # Raises if the job failed.
-        result.toJobExecutionResult(self.jvm.ClassLoader.getSystemClassLoader())
-        # A subtask that reads a second lane reads it behind its own watermark.
-        taken = Counter(ASSIGNMENT.findall(self.log.read_bytes()[log_start:].decode()))
-        return set(taken.values()) == {1}
+        result.get().toJobExecutionResult(self.jvm.ClassLoader.getSystemClassLoader())
+
+    def watch(self, job_id: Any, sql: str, data: Path) -> Iterator[None]:
+        """Is resumed again and again while the job runs."""
+        return repeat(None)
+
+    def _job_log(self) -> str:
+        return self.log.read_bytes()[self.log_start :].decode()
+
+    def _read_lanes_apart(self) -> bool:
+        """A subtask that reads a second lane reads it behind its own watermark, and loses rows."""
+        return set(Counter(ASSIGNMENT.findall(self._job_log())).values()) == {1}
 
     def write_changes(self, sql: str, data: Path, output: Path) -> None:
         for _ in range(ATTEMPTS):
             folder = Path(tempfile.mkdtemp(dir=self.scratch))
             sink = TableDescriptor.for_connector("filesystem").option("path", str(folder))
-            if self._execute(sql, data, sink.format("debezium-json").build()):
+            self._execute(sql, data, sink.format("debezium-json").build())
+            if self._read_lanes_apart():
                 break
         else:
             raise QueryFailed(ONE_READER)
@@ -142,16 +188,48 @@ class Flink:
                         if event[side]:
                             print(json.dumps(event[side] | {"_diff": diff}), file=changes)
 
-    def time(self, sql: str, data: Path) -> Sample:
+    def time(self, sql: str, data: Path, limit: float = inf) -> Sample:
         for _ in range(ATTEMPTS):
             self.jvm.System.gc()
-            usage.reset_peak_rss(self.pid)
-            cpu, start = usage.cpu_seconds(self.pid), perf_counter()
             with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-                if self._execute(sql, data, timed_sink(sql, folder)):
-                    seconds, cpu = perf_counter() - start, usage.cpu_seconds(self.pid) - cpu
-                    return Sample(seconds, cpu, usage.peak_rss_mb(self.pid))
+                job = partial(self._execute, sql, data, timed_sink(sql, folder), limit)
+                used = usage.of_work(self.pid, job)
+            if self._read_lanes_apart():
+                return replace(used, commits=self._job_log().count("Completed checkpoint"))
         raise QueryFailed(ONE_READER)
 
     def close(self) -> None:
         self.cluster.close()
+
+
+class PacedFlink(Flink):
+    """Takes a checkpoint after each equal share of the input, and not at an interval."""
+
+    def __init__(self, scratch: Path, backend: str, heap_mb: int) -> None:
+        overrides = {"execution.checkpointing.interval": "365 d"}
+        if heap_mb < HEAP_MB:
+            managed_mb = min(heap_mb, 512 if backend == "heap" else 2048)
+            overrides["taskmanager.memory.managed.size"] = f"{managed_mb} mb"
+        super().__init__(scratch, backend, overrides, heap_mb)
+
+    def _descriptor(self, file: Path) -> str | None:
+        for link in Path(f"/proc/{self.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                if os.readlink(link) == str(file):
+                    return link.name
+        return None
+
+    def watch(self, job_id: Any, sql: str, data: Path) -> Iterator[None]:
+        lane = lane_paths(data, "bid" if re.search(r"\bbid\b", sql) else "auction")[0]
+        while not (descriptor := self._descriptor(lane)):
+            yield
+        position = Path(f"/proc/{self.pid}/fdinfo/{descriptor}")
+        with suppress(FileNotFoundError):  # The lane has been read to its end.
+            for share in range(1, CHECKPOINTS):  # Flink takes the last one itself.
+                mark = lane.stat().st_size * share // CHECKPOINTS
+                while int(position.read_text().split()[1]) < mark:
+                    yield
+                taken = self.cluster.triggerCheckpoint(job_id)
+                while not taken.isDone():
+                    yield
+        yield from repeat(None)

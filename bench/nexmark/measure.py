@@ -1,67 +1,184 @@
-"""Checks and times one engine on a list of queries."""
+"""Checks and times engines, and stores each result as it comes."""
 
+import os
 import sys
-import tempfile
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from math import inf
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from nexmark.dataset import annotation, load_queries
-from nexmark.engine import Engine, Sample
-from nexmark.results import RILLWAY, Result
-from nexmark.rillway import Rillway
+from nexmark import latency
+from nexmark.copies import as_parquet, as_slices
+from nexmark.dataset import HEAP_MB, annotation, load_queries
+from nexmark.engine import Engine, QueryFailed, Sample, TooSlow
+from nexmark.generate import data_set
+from nexmark.host import Host
+from nexmark.results import DUCKDB, PEERS, RILLWAY, TOKENIZER, Result, Results
+from nexmark.verify import Oracle
 
+# Few events at a low rate, so that the checked runs are quick and still close windows.
+CHECKED_EVENTS, CHECKED_RATE = 50_000, 500
+WARM_UP_EVENTS = 500_000
+START_UP, START_UP_EVENTS = "start-up", 1000
+# These keep no state, so a second state backend would repeat the first one's run.
+STATELESS = {"q0", "q1", "q2", "q10", "q14", "q21", "q22"}
+# A peer is stopped at this many times the fastest one's time.
+PATIENCE = 1.1
+HEAPS_MB = [128, 256, 512, 1024, 2048, 4096, HEAP_MB]
+SPARKS_LEAST_HEAP_MB = 450
+# On a small heap, a peer has this many times its usual time, and some more to warm up in.
+LADDER_PATIENCE, LADDER_GRACE_SECONDS = 3, 20
 
-@dataclass(frozen=True)
-class Plan:
-    queries: list[str]
-    binary: Path
-    repeat: int
-    timed: Path
-    warm_up: Path
-    checked: Path
-    # Where the rows of the checked runs go, a file for each query.
-    outputs: Path
-
-
-def start(name: str, scratch: Path, binary: Path) -> Engine:
-    if name == RILLWAY:
-        return Rillway(scratch, binary)
-    from nexmark.flink import Flink  # Slow to import, and only these runs need it installed.
-
-    return Flink(scratch, backend=name.removeprefix("flink-"))
+oracle = cache(Oracle)
 
 
 def fill_page_cache(data: Path) -> None:
     """Otherwise whichever query comes first would time the disk."""
-    for path in filter(Path.is_file, data.glob("*/*")):
-        with path.open("rb") as file:
-            while file.read(1 << 20):
-                pass
+    with open(os.devnull, "wb") as nowhere:
+        for path in filter(Path.is_file, data.glob("*/*")):
+            with path.open("rb") as file:
+                os.fsync(file)  # Writing a new file back would slow a run's checkpoints.
+                while os.sendfile(nowhere.fileno(), file.fileno(), None, 1 << 30):
+                    pass
 
 
-def median_run(engine: Engine, sql: str, plan: Plan) -> Sample:
-    engine.time(sql, plan.warm_up)
-    fill_page_cache(plan.timed)
-    samples = [engine.time(sql, plan.timed) for _ in range(plan.repeat)]
-    return sorted(samples, key=lambda sample: sample.seconds)[(plan.repeat - 1) // 2]
+def query_text(engine: str, query: str) -> str:
+    return load_queries(DUCKDB if engine == TOKENIZER else engine.partition("-")[0])[query]
 
 
-def measure(name: str, plan: Plan) -> dict[str, Result]:
-    """Needs a process to itself: one holds one JVM, and its size is a floor on a child's peak."""
-    texts = load_queries(name.partition("-")[0])
-    results = {}
-    with (
-        tempfile.TemporaryDirectory(dir=plan.timed.parent, prefix=f"{name}-") as scratch,
-        closing(start(name, Path(scratch), plan.binary)) as engine,
-    ):
-        for query in plan.queries:
-            sql = texts[query]
+def write_changes(engine: Engine, sql: str, data: Path, output: Path) -> None:
+    engine.write_changes(sql, data, output)
+
+
+def median_run(engine: Engine, sql: str, data: Path, repeat: int = 1, limit: float = inf) -> Sample:
+    samples = [engine.time(sql, data, limit) for _ in range(repeat)]
+    return sorted(samples, key=lambda sample: sample.seconds)[(repeat - 1) // 2]
+
+
+@dataclass
+class Bench:
+    folder: Path
+    binary: Path
+    events: int
+    repeat: int = 1
+    check_all: bool = False
+    again: bool = False
+    finish: bool = False
+    failed: bool = False
+
+    def results(self, kind: str) -> Results:
+        return Results(self.folder / "results" / str(self.events) / kind)
+
+    def latencies(self, load: latency.Load) -> Results:
+        return Results(self.folder / "results" / f"latency-{load.rate}-{load.burst}-{load.seconds}")
+
+    def _record(
+        self, results: Results, engine: str, query: str, run: Callable[[], Result], limit: float = 0
+    ) -> Result:
+        """Measures, unless a stored result still stands."""
+        build = str(self.binary.stat().st_mtime_ns) if engine.startswith(RILLWAY) else None
+        result = results.load(engine, query)
+        stands = result.sample or result.figures or (result.stopped_after or -1) >= limit
+        if stands and result.build == build and not self.again:
+            return result
+        try:
+            result = run()
+        except TooSlow:
+            result = Result(stopped_after=limit)
+        except QueryFailed as error:  # One query's failure must not cost the others' figures.
+            result, self.failed = Result(problem=str(error)), True
+        results.save(engine, query, replace(result, build=build))
+        said = [f"{name} {value}" for name, value in vars(result).items() if value]
+        print(f"{engine} {query}:", *said, file=sys.stderr)
+        return result
+
+    def _files(self, engine: str, data: Path, encoding: str) -> Path:
+        """Makes what the engine will read, and brings it into the page cache."""
+        files = as_parquet(data) if encoding == "parquet" else data
+        fill_page_cache(as_slices(files) if engine.startswith("spark") else files)
+        return files
+
+    def _check(self, host: Host, query: str, encoding: str) -> None:
+        size = (self.events,) if self.check_all else (CHECKED_EVENTS, CHECKED_RATE)
+        data = data_set(self.folder, *size)
+        with TemporaryDirectory(dir=self.folder, prefix="scratch-") as scratch:
+            rows, files = Path(scratch, "rows.json"), self._files(host.name, data, encoding)
+            host.call(write_changes, query_text(host.name, query), files, rows)
+            if difference := oracle(data).difference(query, rows, host.name.startswith("flink")):
+                raise QueryFailed(difference)
+
+    def _time(self, host: Host, query: str, encoding: str, limit: float) -> Result:
+        engine, sql = host.name, query_text(host.name, query)
+        if reason := annotation(sql, "unsupported"):
+            return Result(unsupported=reason)
+        if engine not in (DUCKDB, TOKENIZER) and not annotation(sql, "unchecked"):
+            self._check(host, query, encoding)
+        if engine in PEERS:
+            warm_up = data_set(self.folder, min(self.events, WARM_UP_EVENTS))
+            host.call(median_run, sql, self._files(engine, warm_up, encoding))
+        data = data_set(self.folder, self.events)
+        files = self._files(engine, data, encoding)
+        sample = host.call(median_run, sql, files, self.repeat, limit)
+        if sample.rows_out is not None:
+            expected = oracle(data).closed_rows("q0" if engine == TOKENIZER else query)
+            if sample.rows_out != expected:
+                raise QueryFailed(f"the timed run gave {sample.rows_out} rows, not {expected}")
+        return Result(sample)
+
+    def _start_up(self, host: Host) -> Result:
+        data = self._files(host.name, data_set(self.folder, START_UP_EVENTS), "json")
+        job = host.call(median_run, query_text(host.name, "tumble"), data, 3)
+        return Result(figures={"start": host.start_seconds, "job": job.seconds})
+
+    def time(self, engines: list[str], queries: list[str], encoding: str) -> None:
+        results = self.results(encoding)
+        for engine in engines:
+            with closing(Host(engine, self.folder, self.binary)) as host:
+                for query in queries:
+                    if engine.endswith("rocksdb") and query in STATELESS:
+                        continue
+                    best, limit = results.fastest_peer(query, but=engine), inf
+                    if best and engine in PEERS and not self.finish:
+                        limit = PATIENCE * best[1].seconds
+                    run = partial(self._time, host, query, encoding, limit)
+                    self._record(results, engine, query, run, limit)
+                if engine in (RILLWAY, *PEERS) and encoding == "json":
+                    self._record(results, engine, START_UP, partial(self._start_up, host))
+
+    def _on_heap(self, peer: str, query: str, heap_mb: int, limit: float) -> Result:
+        data = self._files(peer, data_set(self.folder, self.events), "json")
+        with closing(Host(peer, self.folder, self.binary, heap_mb)) as host:
             try:
-                if not annotation(sql, "unchecked"):
-                    engine.write_changes(sql, plan.checked, plan.outputs / query)
-                results[query] = Result(median_run(engine, sql, plan))
-            except Exception as error:  # One query's failure must not cost the others' figures.
-                results[query] = Result(None, str(error))
-            print(f"{name} {query}: {results[query].sample or 'failed'}", file=sys.stderr)
-    return results
+                return Result(host.call(median_run, query_text(peer, query), data, timeout=limit))
+            except (QueryFailed, TimeoutError) as error:
+                # A JVM that is out of memory exits, so its death is this step's answer.
+                print(f"{peer} {query} on {heap_mb} MB: {error!r:.200}", file=sys.stderr)
+                raise TooSlow from None
+
+    def climb_heaps(self, engines: list[str], queries: list[str]) -> None:
+        """Runs each query's fastest peer on ever larger heaps, until it finishes."""
+        for query in queries:
+            best = self.results("json").fastest_peer(query)
+            if not best or best[0] not in engines:
+                continue
+            peer, limit = best[0], LADDER_PATIENCE * best[1].seconds + LADDER_GRACE_SECONDS
+            for heap_mb in HEAPS_MB:
+                if peer.startswith("spark") and heap_mb < SPARKS_LEAST_HEAP_MB:
+                    continue
+                run = partial(self._on_heap, peer, query, heap_mb, limit)
+                if self._record(self.results(f"heap-{heap_mb}"), peer, query, run, limit).sample:
+                    break
+
+    def time_arrivals(self, engines: list[str], queries: list[str], load: latency.Load) -> None:
+        def run(host: Host, query: str) -> Result:
+            if host.name in PEERS:
+                return Result(figures=host.call(latency.on_spark, query, load))
+            return Result(figures=host.call(latency.on_rillway, host.name, query, load))
+
+        for engine in engines:
+            with closing(Host(engine, self.folder, self.binary)) as host:
+                for query in queries:
+                    self._record(self.latencies(load), engine, query, partial(run, host, query))

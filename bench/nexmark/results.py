@@ -1,4 +1,4 @@
-"""The latest result of each engine on each query, kept beside the data set, and their table."""
+"""The latest result of each engine on each query, kept in a file of its own."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -6,64 +6,51 @@ from pathlib import Path
 
 from nexmark.engine import Sample
 
-RILLWAY = "rillway"
-FLINKS = ["flink-heap", "flink-rocksdb"]
-HEADINGS = [
-    "query",
-    "rillway s",
-    "M events/s",
-    "CPU s",
-    "commits",
-    "peak MB",
-    "Flink heap s",
-    "Flink RocksDB s",
-    "Flink peak MB",
-    "times Flink's faster",
-]
+RILLWAY, ONE_CORE = "rillway", "rillway-one-core"
+DURABLE, BESIDE = "rillway-durable", "rillway-beside-commits"
+DUCKDB, TOKENIZER = "duckdb", "tokenizer"
+PEERS = ["flink-heap", "spark-heap", "flink-rocksdb", "spark-rocksdb"]
 
 
 @dataclass(frozen=True)
 class Result:
-    sample: Sample | None
+    """With no field set, it has not been measured."""
+
+    sample: Sample | None = None
     problem: str | None = None
+    unsupported: str | None = None
+    stopped_after: float | None = None
+    # What is not a query's time: latencies, and start-up costs.
+    figures: dict[str, float] | None = None
+    # Which build of rillway gave it.
+    build: str | None = None
 
 
 class Results:
-    def __init__(self, data: Path) -> None:
-        self.folder = data / "results"
-        self.folder.mkdir(exist_ok=True)
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
 
     def _path(self, engine: str, query: str) -> Path:
-        return self.folder / f"{engine}-{query}.json"
+        return self.folder / f"{engine}.{query}.json"
 
     def save(self, engine: str, query: str, result: Result) -> None:
-        self._path(engine, query).write_text(json.dumps(asdict(result)))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        unfinished = self.folder / "unfinished"
+        unfinished.write_text(json.dumps(asdict(result)))
+        unfinished.replace(self._path(engine, query))
 
     def load(self, engine: str, query: str) -> Result:
         path = self._path(engine, query)
         if not path.exists():
-            return Result(None)
+            return Result()
         stored = json.loads(path.read_text())
-        return Result(stored["sample"] and Sample(**stored["sample"]), stored["problem"])
+        return Result(**stored | {"sample": stored["sample"] and Sample(**stored["sample"])})
 
-    def _row(self, query: str, events: int) -> list[str]:
-        results = [self.load(engine, query) for engine in (RILLWAY, *FLINKS)]
-        ours, *theirs = samples = [None if r.problem else r.sample for r in results]
-        seconds = [
-            f"{sample.seconds:.2f}" if sample else "FAILED" if result.problem else ""
-            for sample, result in zip(samples, results, strict=True)
-        ]
-        best = min(filter(None, theirs), key=lambda sample: sample.seconds, default=None)
-        details = [""] * 4
-        if ours:
-            rate = events / ours.seconds / 1e6
-            details = [f"{rate:.2f}", f"{ours.cpu_seconds:.2f}", f"{ours.commits}"]
-            details.append(f"{ours.peak_rss_mb}")
-        their_memory = f"{best.peak_rss_mb}" if best else ""
-        ratio = f"{best.seconds / ours.seconds:.1f}" if best and ours else ""
-        return [query, seconds[0], *details, *seconds[1:], their_memory, ratio]
+    def fastest_peer(self, query: str, but: str = "") -> tuple[str, Sample] | None:
+        samples = ((peer, self.load(peer, query).sample) for peer in PEERS if peer != but)
+        finished = [(peer, sample) for peer, sample in samples if sample]
+        return min(finished, key=lambda pair: pair[1].seconds, default=None)
 
-    def markdown(self, queries: list[str], events: int) -> str:
-        rule = ["---", *["---:"] * (len(HEADINGS) - 1)]
-        rows = [HEADINGS, rule, *(self._row(query, events) for query in queries)]
-        return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    def speedup(self, query: str) -> float | None:
+        ours, best = self.load(RILLWAY, query).sample, self.fastest_peer(query)
+        return best[1].seconds / ours.seconds if ours and best else None

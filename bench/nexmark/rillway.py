@@ -1,16 +1,27 @@
 """Runs each query as a stream, in a `rillway run` process with a new data directory."""
 
 import json
-import os
-import subprocess
 import tempfile
+from dataclasses import replace
+from math import ceil, inf
 from pathlib import Path
-from time import perf_counter
 
 import duckdb
 
-from nexmark.dataset import LANES, SIDE_COLUMNS, SIDE_TABLE, TABLES, WATERMARK_SECONDS, annotation
+from nexmark import usage
+from nexmark.dataset import (
+    CHECKPOINTS,
+    LANES,
+    SIDE_COLUMNS,
+    SIDE_TABLE,
+    TABLES,
+    WATERMARK_SECONDS,
+    annotation,
+    file_format,
+)
 from nexmark.engine import QueryFailed, Sample
+
+COMMIT_INTERVAL = "commit_interval"
 
 
 def create_tables(data: Path) -> str:
@@ -18,7 +29,7 @@ def create_tables(data: Path) -> str:
     tables = {table: f"{columns}, {watermark}" for table, columns in TABLES.items()}
     return "".join(
         f"CREATE TABLE {table} ({columns}) "
-        f"WITH (connector = 'files', format = 'json', path = '{data / table}');\n"
+        f"WITH (connector = 'files', format = '{file_format(data)}', path = '{data / table}');\n"
         for table, columns in (tables | {SIDE_TABLE: SIDE_COLUMNS}).items()
     )
 
@@ -31,7 +42,7 @@ def streamed(sql: str) -> str:
     return f"{sql}\nEMIT {mode(sql)} TRIGGER AVAILABLE NOW;\n"
 
 
-def create_query(sql: str, folder: Path) -> str:
+def create_query(sql: str, folder: Path, options: str = "") -> str:
     """Its rows are discarded, unless it writes files."""
     sink = "WITH (connector = 'blackhole')"
     if partitions := annotation(sql, "partitions"):
@@ -42,35 +53,26 @@ def create_query(sql: str, folder: Path) -> str:
         )
     return f"""
         CREATE TABLE sink {sink};
-        CREATE QUERY timed AS INSERT INTO sink\n{streamed(sql)}
+        CREATE QUERY timed {options} AS INSERT INTO sink\n{streamed(sql)}
         AWAIT timed;"""
 
 
 class Rillway:
+    pid: int | None = None
+
     def __init__(self, scratch: Path, binary: Path, workers: int = LANES) -> None:
         self.scratch = scratch
         self.binary = binary
         self.workers = workers
 
     def _run(self, script: str, output: Path) -> Sample:
-        """Measures the whole process, from its start to its exit."""
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-            file, errors = Path(folder, "script.sql"), Path(folder, "stderr")
+            file = Path(folder, "script.sql")
             file.write_text(script)
             options = ["--data-dir", f"{folder}/data", "--workers", str(self.workers)]
-            with output.open("w") as stdout, errors.open("w") as stderr:
-                start = perf_counter()
-                process = subprocess.Popen(
-                    [self.binary, "run", file, "--format", "json", *options],
-                    stdout=stdout,
-                    stderr=stderr,
-                )
-                _, status, used = os.wait4(process.pid, 0)
-                seconds = perf_counter() - start
-            process.returncode = os.waitstatus_to_exitcode(status)
-            if process.returncode != 0:
-                raise QueryFailed(errors.read_text())
-        return Sample(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss // 1024)
+            return usage.of_command(
+                [self.binary, "run", file, "--format", "json", *options], output
+            )
 
     def write_changes(self, sql: str, data: Path, output: Path) -> None:
         if not annotation(sql, "partitions"):
@@ -81,11 +83,11 @@ class Rillway:
             written = f"read_csv('{folder}/**/*.csv', all_varchar = 1, hive_types_autocast = 0)"
             duckdb.execute(f"COPY (FROM {written}) TO '{output}' (FORMAT json)")
 
-    def time(self, sql: str, data: Path) -> Sample:
+    def _time(self, sql: str, data: Path, options: str) -> Sample:
         output = self.scratch / "counters.json"
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             used = self._run(
-                f"""{create_tables(data)}{create_query(sql, Path(folder))}
+                f"""{create_tables(data)}{create_query(sql, Path(folder), options)}
                 SELECT commits, rows_out, rows_late, rows_rejected FROM rillway.queries;""",
                 output,
             )
@@ -94,9 +96,17 @@ class Rillway:
             raise QueryFailed(f"rows were set aside: {counters}")
         # How many changes lead to a result depends on the steps, so only appends can be counted.
         rows_out = counters["rows_out"] if mode(sql) == "APPEND" else None
-        return Sample(
-            used.seconds, used.cpu_seconds, used.peak_rss_mb, counters["commits"], rows_out
-        )
+        return replace(used, commits=counters["commits"], rows_out=rows_out)
 
-    def close(self) -> None:
-        """Each run's process has already ended."""
+    def time(self, sql: str, data: Path, limit: float = inf) -> Sample:
+        """A run that took too few checkpoints is repeated with an interval to suit its length."""
+        sample = self._time(sql, data, "")
+        if (sample.commits or 0) >= CHECKPOINTS:
+            return sample
+        interval = ceil(1000 * sample.seconds / (CHECKPOINTS + 1))
+        try:
+            return self._time(sql, data, f"WITH ({COMMIT_INTERVAL} = '{interval} milliseconds')")
+        except QueryFailed as error:
+            if COMMIT_INTERVAL not in str(error):
+                raise
+            return sample  # This build cannot be told. The table names runs with too few.

@@ -2,33 +2,25 @@
 
 import json
 from pathlib import Path
+from zlib import crc32
 
-import duckdb
-
-from nexmark.dataset import (
-    SIDE_COLUMNS,
-    SIDE_TABLE,
-    TABLES,
-    WATERMARK_SECONDS,
-    annotation,
-    load_queries,
-)
+from nexmark.copies import as_parquet
+from nexmark.dataset import WATERMARK_SECONDS, annotation, load_queries
+from nexmark.references import connect
 
 
 class Oracle:
     def __init__(self, data: Path) -> None:
         self.queries = load_queries("duckdb")
-        self.db = duckdb.connect()
-        self.db.execute("SET enable_progress_bar = false")
-        for table, columns in (TABLES | {SIDE_TABLE: SIDE_COLUMNS}).items():
-            self.db.execute(f"CREATE TABLE {table} ({columns})")
-            self.db.execute(f"COPY {table} FROM '{data / table}/*.json' (FORMAT json)")
+        self.db = connect(as_parquet(data))
+        self.counts = data / "counts"
+        self.counts.mkdir(exist_ok=True)
 
     def _count(self, sql: str) -> int:
         return int(self.db.sql(f"SELECT COUNT(*) FROM ({sql})").fetchall()[0][0])
 
     def _answer(self, query: str, closes_all_windows: bool) -> str:
-        """Flink closes every window when its input ends. rillway leaves the last ones open."""
+        """Flink closes every window when its input ends. The others leave the last ones open."""
         sql = self.queries[query]
         if closes_all_windows or "window_end" not in self.db.sql(sql).columns:
             return sql
@@ -38,7 +30,11 @@ class Oracle:
         return f"SELECT * FROM ({sql}) WHERE window_end <= {watermark}"
 
     def closed_rows(self, query: str) -> int:
-        return self._count(self._answer(query, closes_all_windows=False))
+        answer = self._answer(query, closes_all_windows=False)
+        known = self.counts / f"{query}-{crc32(answer.encode())}"
+        if not known.exists():
+            known.write_text(str(self._count(answer)))
+        return int(known.read_text())
 
     def _load(self, changes: Path) -> int:
         """Fills `actual`, typed like `expected`. Returns how many retractions had no row."""
@@ -62,7 +58,7 @@ class Oracle:
 
         columns = annotation(sql, "compare")
         if columns:  # Ties may go either way, but every row must still be a whole, real bid.
-            bid_columns = ", ".join(self.db.table("bid").columns)
+            bid_columns = ", ".join(self.db.sql("FROM bid").columns)
             wrong += self._count(f"SELECT {bid_columns} FROM actual EXCEPT ALL FROM bid")
         expected, actual = (f"SELECT {columns or '*'} FROM {t}" for t in ("expected", "actual"))
         if fold := annotation(sql, "fold"):

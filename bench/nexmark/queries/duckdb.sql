@@ -67,6 +67,7 @@ FROM (
 ) WHERE place = 1;
 
 -- query: q10
+-- partitions: dt, hm
 SELECT auction, bidder, price, date_time, extra,
   strftime(date_time, '%Y-%m-%d') AS dt, strftime(date_time, '%H:%M') AS hm
 FROM bid;
@@ -184,3 +185,9 @@ SELECT time_bucket(INTERVAL 2 SECOND, date_time) - to_seconds(back) AS window_st
   window_start + INTERVAL 10 SECOND AS window_end, auction, COUNT(*) AS bids
 FROM bid, range(0, 10, 2) AS hops(back)
 GROUP BY window_start, auction;
+
+-- query: hot_key
+SELECT time_bucket(INTERVAL 10 SECOND, date_time) AS window_start,
+  window_start + INTERVAL 10 SECOND AS window_end,
+  CASE WHEN price % 10 = 0 THEN auction ELSE 0 END AS lot, MAX(price) AS max_price, COUNT(*) AS bids
+FROM bid GROUP BY window_start, lot;

@@ -202,3 +202,9 @@ FROM bid GROUP BY window(date_time, '10 seconds'), auction;
 -- query: hop
 SELECT window.start AS window_start, window.end AS window_end, auction, COUNT(*) AS bids
 FROM bid GROUP BY window(date_time, '10 seconds', '2 seconds'), auction;
+
+-- query: hot_key
+SELECT window.start AS window_start, window.end AS window_end,
+  lot, MAX(price) AS max_price, COUNT(*) AS bids
+FROM (SELECT *, CASE WHEN price % 10 = 0 THEN auction ELSE 0 END AS lot FROM bid)
+GROUP BY window(date_time, '10 seconds'), lot;
