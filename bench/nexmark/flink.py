@@ -29,7 +29,6 @@ from nexmark.dataset import (
     TABLES,
     WATERMARK_SECONDS,
     annotation,
-    file_format,
     lane_paths,
 )
 from nexmark.engine import QueryFailed, Sample, TooSlow, jvm_options
@@ -69,11 +68,7 @@ BINDINGS = {
     "rest.bind-address": LOOPBACK,
     "rest.bind-port": "0",
 }
-ENCODINGS = {
-    "json": "'format' = 'json'",
-    "parquet": "'format' = 'parquet', 'parquet.utc-timezone' = 'true'",
-}
-ASSIGNMENT = re.compile(r"Assigned split to subtask (\d+) .*/(\w+)/[^/]+\.(?:json|parquet)")
+ASSIGNMENT = re.compile(r"Assigned split to subtask (\d+) .*/(\w+)/[^/]+\.json")
 
 
 def configuration(settings: dict[str, str]) -> Configuration:
@@ -128,18 +123,17 @@ class Flink:
         return env
 
     def create_tables(self, env: TableEnvironment, data: Path) -> None:
-        encoding = ENCODINGS[file_format(data)]
         for table, columns in TABLES.items():
             env.execute_sql(f"""
                 CREATE TABLE {table} (
                   {columns.replace("TIMESTAMP", "TIMESTAMP(3)")},
                   WATERMARK FOR date_time AS date_time - INTERVAL '{WATERMARK_SECONDS}' SECOND
                 ) WITH (
-                  'connector' = 'filesystem', {encoding}, 'path' = '{data / table}'
+                  'connector' = 'filesystem', 'format' = 'json', 'path' = '{data / table}'
                 )""")
         env.execute_sql(f"""
             CREATE TABLE {SIDE_TABLE} ({SIDE_COLUMNS}) WITH (
-              'connector' = 'filesystem', {encoding}, 'path' = '{data / SIDE_TABLE}'
+              'connector' = 'filesystem', 'format' = 'json', 'path' = '{data / SIDE_TABLE}'
             )""")
 
     def _execute(self, sql: str, data: Path, sink: TableDescriptor, limit: float = inf) -> None:

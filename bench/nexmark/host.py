@@ -1,5 +1,6 @@
 """Runs an engine in a process of its own, as a process can start only one JVM."""
 
+import logging
 import os
 import signal
 from collections.abc import Callable
@@ -25,6 +26,8 @@ def start(name: str, scratch: Path, binary: Path, heap_mb: int) -> int | None:
     global hosted
     cores = 1 if name == ONE_CORE else LANES
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    os.environ.setdefault("RILLWAY_LOG", "warn")
+    logging.disable()  # py4j complains at length when its JVM is killed.
     family, _, backend = name.partition("-")
     # The peers are slow to import, and only their runs need them installed.
     if family == "flink":
@@ -50,8 +53,9 @@ def apply(work: Callable[..., T], *args: object) -> T:
         return work(hosted, *args)
     except TooSlow:
         raise
-    except Exception as error:  # A JVM's exceptions cannot be sent to another process.
-        raise QueryFailed(str(error)[:2000] or repr(error)) from None
+    except Exception as error:  # A JVM's exceptions cannot be pickled. Tabs start its frames.
+        said = [line for line in str(error).splitlines() if not line.startswith("\t")]
+        raise QueryFailed("\n".join(said) or repr(error)) from None
 
 
 class Host:

@@ -127,8 +127,8 @@ def memory(bench: Bench, queries: list[str]) -> str:
 def latencies(results: Results, engines: list[str], queries: list[str]) -> str:
     def row(query: str, engine: str) -> list[object]:
         result = results.load(engine, query)
-        figures = result.figures or {"p50": seconds(result)}
-        return [query, engine, *map(figures.get, LATENCY_COLUMNS)]
+        first, *rest = map((result.figures or {}).get, LATENCY_COLUMNS)
+        return [query, engine, first or seconds(result), *rest]
 
     rows = (row(query, engine) for query in queries for engine in engines)
     return markdown(["query", "engine", *LATENCY_COLUMNS.values()], rows)
