@@ -65,6 +65,7 @@ pub(crate) struct QueryOptions {
     pub dead_letter: bool,
     pub parallelism: Option<usize>,
     pub cache: Option<usize>,
+    pub commit_interval: Option<Duration>,
     pub state_ttl: Option<Duration>,
     pub max_session_length: Option<Duration>,
 }
@@ -80,6 +81,7 @@ impl QueryOptions {
                     .ok()
                     .filter(|workers| (1..=MAX_PARALLELISM).contains(workers))
             })?,
+            commit_interval: take_duration(&mut options, "commit_interval")?,
             cache: options.take_with("cache", "a size, such as '256MiB'", |text| {
                 text.parse::<bytesize::ByteSize>()
                     .ok()?

@@ -28,6 +28,8 @@ pub struct Job {
     pub skip: Vec<String>,
     /// A bound on this query's cached state, below the server's.
     pub cache: Option<usize>,
+    /// Takes the place of the query's own pace.
+    pub commit_interval: Option<Duration>,
 }
 
 #[derive(Clone)]

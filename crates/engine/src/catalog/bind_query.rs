@@ -289,6 +289,7 @@ impl Binder<'_> {
             dead_letter: settings.dead_letter,
             skip: record.alterations.skip.clone(),
             cache: settings.cache,
+            commit_interval: settings.commit_interval,
         };
         Ok(QueryEntry {
             job,

@@ -112,6 +112,7 @@ pub(crate) fn stream(
         dead_letter: false,
         skip: Vec::new(),
         cache: None,
+        commit_interval: None,
     };
     let (publisher, status) = watch::channel(Status::new(Phase::Running, &checkpoint));
     let diagnosis = Diagnosis::of(&job, scope.timezone);

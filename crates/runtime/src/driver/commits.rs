@@ -22,6 +22,32 @@ const SHORTEST_INTERVAL_IF_EAGER: Duration = Duration::from_millis(250);
 const USUAL_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 
+/// The least and the most time between commits.
+pub(super) struct Pace {
+    when_quiet: (Duration, Duration),
+    in_backlog: (Duration, Duration),
+}
+
+impl Pace {
+    pub fn by_cost(is_eager: bool) -> Self {
+        let shortest = match is_eager {
+            true => SHORTEST_INTERVAL_IF_EAGER,
+            false => SHORTEST_INTERVAL,
+        };
+        Self {
+            when_quiet: (shortest, USUAL_INTERVAL),
+            in_backlog: (USUAL_INTERVAL, LONGEST_INTERVAL),
+        }
+    }
+
+    pub fn fixed(interval: Duration) -> Self {
+        Self {
+            when_quiet: (interval, interval),
+            in_backlog: (interval, interval),
+        }
+    }
+}
+
 enum Task {
     Commit(Box<Epoch>),
     /// Publishes what is committed, and then answers.
@@ -38,11 +64,11 @@ pub(super) struct Commits {
     ended: bool,
     last_started: Instant,
     rest: Duration,
-    shortest_rest: Duration,
+    pace: Pace,
 }
 
 impl Commits {
-    pub fn start(mut committer: Committer, is_eager: bool, wake: Waker) -> Result<Self> {
+    pub fn start(mut committer: Committer, pace: Pace, wake: Waker) -> Result<Self> {
         let (tasks, queue) = unbounded();
         let (outcome, outcomes) = unbounded();
         let thread = crate::spawn("committer", move || {
@@ -64,20 +90,18 @@ impl Commits {
             ended: false,
             last_started: Instant::now(),
             rest: Duration::ZERO,
-            shortest_rest: match is_eager {
-                true => SHORTEST_INTERVAL_IF_EAGER,
-                false => SHORTEST_INTERVAL,
-            },
+            pace,
         })
     }
 
     /// When the next commit may start, unless one is running.
     pub fn due(&self, backlog: bool) -> Option<Instant> {
-        let rest = match backlog {
-            true => self.rest.clamp(USUAL_INTERVAL, LONGEST_INTERVAL),
-            false => self.rest.clamp(self.shortest_rest, USUAL_INTERVAL),
+        let (least, most) = match backlog {
+            true => self.pace.in_backlog,
+            false => self.pace.when_quiet,
         };
-        self.in_flight.is_none().then_some(self.last_started + rest)
+        let due = self.last_started.checked_add(self.rest.clamp(least, most));
+        due.filter(|_| self.in_flight.is_none())
     }
 
     pub fn submit(&mut self, epoch: Epoch, saving: Duration) -> Result<()> {

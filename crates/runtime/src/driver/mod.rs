@@ -9,7 +9,7 @@ mod triage;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use commits::Commits;
+use commits::{Commits, Pace};
 use inputs::Inputs;
 use outputs::Outputs;
 use parking_lot::Mutex;
@@ -127,9 +127,13 @@ impl<'a> Driver<'a> {
             encoder: outputs.encoder.clone(),
         };
         let clocks = Clocks::restore(&topology.clocks, &checkpoint.clocks, checkpoint.closing_to);
+        let pace = match job.commit_interval {
+            Some(interval) => Pace::fixed(interval),
+            None => Pace::by_cost(outputs.is_eager()),
+        };
         Ok(Self {
             dataflow: Dataflow::start(blueprints, job.workers)?,
-            commits: Commits::start(committer, outputs.is_eager(), control.wake.clone())?,
+            commits: Commits::start(committer, pace, control.wake.clone())?,
             cache: runtime.memory.cache_share(job.cache, &control.wake),
             evicted: true,
             job,
