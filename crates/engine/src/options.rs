@@ -81,7 +81,7 @@ impl QueryOptions {
                     .ok()
                     .filter(|workers| (1..=MAX_PARALLELISM).contains(workers))
             })?,
-            commit_interval: take_duration(&mut options, "commit_interval")?,
+            commit_interval: take_duration(options, "commit_interval")?,
             cache: options.take_with("cache", "a size, such as '256MiB'", |text| {
                 text.parse::<bytesize::ByteSize>()
                     .ok()?
