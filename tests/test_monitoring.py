@@ -118,3 +118,18 @@ def test_a_starting_server_is_alive_but_not_ready(
         secret.write_text("a-password")
         serve.wait_for_output("listening on")
         assert status("/readyz") == 200
+
+
+def test_commit_interval_sets_the_pace(server):
+    server.run(
+        "CREATE TABLE t (n INT)",
+        "CREATE MATERIALIZED VIEW slow WITH (commit_interval = '1 hour') AS SELECT n FROM t",
+        "CREATE MATERIALIZED VIEW quick WITH (commit_interval = '1 millisecond') AS SELECT n FROM t",
+        "FLUSH",
+    )
+    for n in range(1, 4):
+        server.insert("t", (n,))
+        server.wait_for_status("quick", rows_out=n)
+    assert server.rows("SELECT * FROM slow") == []
+    server.run("FLUSH")
+    assert server.value("SELECT count(*) FROM slow") == 3
