@@ -191,7 +191,16 @@ pub struct Total(Totals);
 
 impl Accumulator for Total {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.0.add(&values[0], 1, |_| Some(0));
+        match values[0].as_primitive_opt::<Int64Type>() {
+            // No batch is long enough for their sum to overflow 128 bits.
+            Some(integers) if integers.null_count() == 0 => {
+                let added: i128 = integers.values().iter().map(|&n| i128::from(n)).sum();
+                let (sum, count) = &mut self.0.groups[0];
+                *sum = sum.wrapping_add(i256::from_i128(added));
+                *count += integers.len() as i64;
+            }
+            _ => self.0.add(&values[0], 1, |_| Some(0)),
+        }
         Ok(())
     }
 

@@ -30,14 +30,32 @@ impl Updates<'_> {
         states: &mut Values<T>,
         mut apply: impl FnMut(&mut T, usize, i64),
     ) {
-        let visit = |row: usize| {
+        if let (Some(slot), None, None) = (self.only_slot(), self.diffs, &self.selected) {
+            // A state of one's own stays in registers.
+            let mut held = states.get_mut(slot);
+            let mut state = std::mem::take(&mut *held);
+            (0..self.slots.len()).for_each(|row| apply(&mut state, row, 1));
+            *held = state;
+            return;
+        }
+        let mut visit = |row: usize| {
             let diff = self.diffs.map_or(1, |diffs| diffs[row].into());
             apply(&mut states.get_mut(self.slots[row]), row, diff);
         };
         match &self.selected {
             Some(selected) => selected.set_indices().for_each(visit),
-            None => (0..self.slots.len()).for_each(visit),
+            None => {
+                for row in 0..self.slots.len() {
+                    visit(row);
+                }
+            }
         }
+    }
+
+    /// The slot of every row, if they all have the same.
+    fn only_slot(&self) -> Option<Slot> {
+        let (first, later) = self.slots.split_first()?;
+        (*later == self.slots[..later.len()]).then_some(*first)
     }
 }
 

@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rillway_text::micros_since_epoch;
+use rustix::buffer::spare_capacity;
+use rustix::io::{pread, retry_on_intr};
 
 use super::bucket::Object;
 
@@ -86,12 +88,11 @@ impl Blob {
         if let Some(bytes) = self.held(&range) {
             return Ok(bytes);
         }
-        if let Origin::Object(object) = &self.origin {
-            return object.fetch(&[range])?.pop().ok_or_else(cut_short);
+        match &self.origin {
+            Origin::Object(object) => object.fetch(&[range])?.pop().ok_or_else(cut_short),
+            Origin::File(file) => read_range(file, range),
+            Origin::Closed => Err(cut_short()),
         }
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        self.read_into(range.start, &mut bytes)?;
-        Ok(bytes.into())
     }
 
     pub fn read_into(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
@@ -143,6 +144,20 @@ impl Read for BlobReader {
         self.range.start += length as u64;
         Ok(length)
     }
+}
+
+/// Into memory that has not been zeroed first.
+fn read_range(file: &File, range: Range<u64>) -> io::Result<Bytes> {
+    let length = (range.end - range.start) as usize;
+    let mut bytes = Vec::with_capacity(length);
+    while bytes.len() < length {
+        let offset = range.start + bytes.len() as u64;
+        if retry_on_intr(|| pread(file, spare_capacity(&mut bytes), offset))? == 0 {
+            return Err(cut_short());
+        }
+    }
+    bytes.truncate(length);
+    Ok(bytes.into())
 }
 
 fn cut_short() -> io::Error {
