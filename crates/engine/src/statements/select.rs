@@ -21,7 +21,7 @@ use crate::catalog::{Scope, stream_inputs};
 use crate::progress::Meter;
 use crate::{
     Error, ErrorKind, Event, MAX_OPEN_STREAMS, Response, Result, Session, Shared, StreamInfo,
-    shutting_down,
+    lookup, shutting_down,
 };
 
 /// How far a stream may run ahead of its client.
@@ -55,6 +55,16 @@ pub(super) fn plan_stream(scope: &Scope, query: &ast::Query, mode: EmitMode) -> 
 }
 
 pub(crate) async fn bounded(session: &Session, query: Box<ast::Query>) -> Result<Response> {
+    if let Some(batches) = lookup::plain::read(&session.shared.catalog(), &query) {
+        let schema = batches.schema();
+        let filled = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
+        return Ok(Response {
+            schema,
+            tag: None,
+            streaming: false,
+            events: filled.map_ok(Event::Rows).err_into().boxed(),
+        });
+    }
     let planned = session.planning(move |scope| {
         Ok((
             scope.plan(|planner| planner.bounded(&query, None))?,

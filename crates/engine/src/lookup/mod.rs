@@ -1,5 +1,7 @@
 //! Reads only the rows of a view or a keyed table whose keys a query's filters name.
 
+pub(crate) mod plain;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -12,6 +14,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use futures::{TryStreamExt, stream};
+use rillway_operators::make_batch;
 use rillway_runtime::{Lookup, Relation};
 
 use crate::{Result, blocking};
@@ -116,17 +119,11 @@ impl fmt::Debug for KeyScan {
 impl KeyScan {
     fn read(&self, started: Option<Lookup>) -> Result<(RecordBatch, Option<Lookup>)> {
         let mut lookup = started.map_or_else(|| self.relation.look_up(&self.values), Ok)?;
-        let batch = lookup.next_batch()?.project(&self.projection)?;
-        Ok((batch, Some(lookup)))
-    }
-}
-
-impl PartitionStream for KeyScan {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
+        let (_, columns, rows) = lookup.next_batch()?.project(&self.projection)?.into_parts();
+        Ok((make_batch(&self.schema, columns, rows)?, Some(lookup)))
     }
 
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+    fn batches(&self) -> SendableRecordBatchStream {
         let scan = Arc::new(self.clone());
         let batches = stream::try_unfold(None, move |lookup: Option<Lookup>| {
             let scan = scan.clone();
@@ -141,5 +138,15 @@ impl PartitionStream for KeyScan {
             self.schema.clone(),
             batches.err_into(),
         ))
+    }
+}
+
+impl PartitionStream for KeyScan {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        self.batches()
     }
 }
