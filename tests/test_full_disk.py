@@ -60,8 +60,10 @@ def test_queries_go_on_once_another_program_gives_the_space_back(
     )
     with disk.filled():
         for query in ("copy", "total"):
-            assert "is full" in server.wait_for_status(query, status="retrying")["error"]
-        with pytest.raises(pa.ArrowException, match="is full"):
+            # A write that was under way has the system's words for it.
+            error = server.wait_for_status(query, status="retrying")["error"]
+            assert "is full" in error or "No space left" in error
+        with pytest.raises(pa.ArrowException, match="is full|No space left"):
             load.feed(server)
         assert server.value("SELECT count(*) FROM readings") == load.ticks * load.readings_per_tick
         before = server.status("copy")["rows_out"]

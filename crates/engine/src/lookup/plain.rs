@@ -19,8 +19,10 @@ pub(crate) fn read(catalog: &Catalog, query: &Query) -> Option<SendableRecordBat
     };
     let mut equalities = Vec::new();
     collect_equalities(filter, &mut equalities)?;
-    // An alias, a join or an option is part of the text, which then names no table.
-    let entry = catalog.table(&from.to_string().to_lowercase())?;
+    // An alias, a join or an option is part of this text.
+    let name = from.to_string().to_lowercase();
+    let is_bare = name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let entry = catalog.table(&name).filter(|_| is_bare)?;
     let Endpoint::Inner(relation) = &entry.endpoint else {
         return None;
     };

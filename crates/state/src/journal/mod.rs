@@ -1,6 +1,7 @@
 //! The commit point: a small ordered map, read from memory and written by one thread in groups.
 
 mod generations;
+mod sled_folder;
 mod sled_ledger;
 
 use std::collections::BTreeMap;
@@ -132,8 +133,9 @@ impl Writer {
     fn attempt(&mut self, write: impl FnOnce(&mut dyn Ledger) -> io::Result<()>) -> Result<()> {
         guarded(|| write(&mut **self.ledger)).map_err(|error| {
             self.has_failed = true;
-            tracing::error!("the store cannot write: {error}");
-            StateError::Halted(error.to_string())
+            let cause = sled_folder::cause(&error);
+            tracing::error!("the store cannot write: {cause}");
+            StateError::Halted(cause)
         })
     }
 }

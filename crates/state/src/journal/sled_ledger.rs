@@ -20,13 +20,11 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::generations::Generations;
+use super::sled_folder::{self, Db};
 use super::{Edits, Entries, Ledger, apply, guarded};
 use crate::directory::{self, Purpose, WITNESS};
 use crate::error::{IoContext, Result, StateError};
 use crate::manifest::{self, CHUNK};
-
-/// The fanout is part of the format. A commit rewrites whole leaves, so they are small.
-type Db = sled::Db<4>;
 
 /// Sorts first, so that its leaf has no chunks.
 const HEAD: &[u8] = b"!head";
@@ -120,7 +118,7 @@ impl SledLedger {
             commits: self.head.commits,
             ..Head::default()
         };
-        let db = open_db(&draft).context("create", &draft)?;
+        let db = sled_folder::open(&draft).context("create", &draft)?;
         let mut next = ManuallyDrop::new(Self::new(&self.dir, db, head)?);
         let edits = entries.iter().map(|(k, v)| (k.clone(), Some(v.clone())));
         guarded(|| next.commit(&edits.collect())).context("write", &draft)?;
@@ -219,22 +217,16 @@ fn sync_creation(dir: &Path, path: &Path) -> Result<()> {
 
 fn load(path: &Path) -> Result<(Db, Entries, Head)> {
     let failed = |error: io::Error| match error.kind() {
-        io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => {
-            // sled puts its own source locations before the cause.
-            let text = error.to_string();
-            let cause = text.rsplit(" -> ").next().unwrap_or_default();
-            Err(StateError::corrupt(
-                path.display(),
-                cause.trim_end_matches('.'),
-            ))
-        }
+        io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => Err(StateError::corrupt(
+            path.display(),
+            sled_folder::cause(&error),
+        )),
         _ => Err(error).context("open", path),
     };
     let read = || {
-        let db = open_db(path)?;
+        let db = sled_folder::open(path)?;
         let (mut entries, mut head, mut deleted) = (Entries::new(), Head::default(), Vec::new());
-        for entry in db.iter() {
-            let (key, value) = entry?;
+        for (key, value) in sled_folder::entries(&db)? {
             match (&key[..], &value[..]) {
                 (HEAD, value) => {
                     head = postcard::from_bytes(value)
@@ -252,29 +244,6 @@ fn load(path: &Path) -> Result<(Db, Entries, Head)> {
         Ok((db, entries, head))
     };
     read().or_else(failed)
-}
-
-fn open_db(path: &Path) -> io::Result<Db> {
-    // A crash while sled was being created can leave this empty, and sled then never opens.
-    let cookie = path.join("durability_cookie");
-    if fs::metadata(&cookie).is_ok_and(|file| file.len() == 0) {
-        fs::remove_file(&cookie)?;
-    }
-    let config = sled::Config::new()
-        .path(path)
-        .cache_capacity_bytes(64 << 20)
-        .flush_every_ms(None)
-        .zstd_compression_level(1);
-    // We hold the directory, so sled's own lock is at most lingering from its last use.
-    for _ in 0..40 {
-        match config.open() {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                std::thread::sleep(Duration::from_millis(25));
-            }
-            other => return other,
-        }
-    }
-    config.open()
 }
 
 /// An entry's share of the digest. Chunks have none: they carry checksums, and go in `tidy`.
@@ -299,6 +268,25 @@ mod tests {
     use rand::{Rng, SeedableRng};
 
     use super::*;
+
+    #[test]
+    fn a_crash_while_sled_opens_loses_nothing() {
+        let dir = tempfile::TempDir::new().unwrap();
+        let open = || SledLedger::open(dir.path()).unwrap();
+        let edit = |key: u8| (vec![b'r', key], Some(vec![key; 1000].into()));
+        open().0.commit(&(0..40).map(edit).collect()).unwrap();
+        drop(open());
+        // The crash comes once the old log is gone, and before the new one is made.
+        let files = fs::read_dir(dir.path().join("sled/metadata")).unwrap();
+        let is_log = |file: &fs::DirEntry| file.file_name().as_encoded_bytes().starts_with(b"log");
+        let [log] = &Vec::from_iter(files.flatten().filter(is_log))[..] else {
+            panic!("there is one log");
+        };
+        assert_eq!(log.metadata().unwrap().len(), 0);
+        fs::remove_file(log.path()).unwrap();
+        open().0.commit(&Edits::from([edit(40)])).unwrap();
+        assert_eq!(open().1.len(), 41);
+    }
 
     #[test]
     fn reopening_gives_what_was_committed() {
