@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable
 from itertools import groupby
+from math import ceil
 from pathlib import Path
 
 from large_state.backfill import Backfill, backfill
@@ -39,10 +40,13 @@ def run_backfill(args: Args) -> None:
     def report(name: str, result: Backfill) -> None:
         nonlocal wrong
         wrong |= not result.right
-        used = result.sample
-        rate = round(data.count / used.seconds / 1000)
         verdict = "right" if result.right else "WRONG"
-        print_row(name, used.seconds, rate, used.cpu_seconds, used.peak_rss_mb, verdict)
+        if used := result.sample:
+            rate = round(data.count / used.seconds / 1000)
+            print_row(name, used.seconds, rate, used.cpu_seconds, used.peak_rss_mb, verdict)
+        else:
+            rate = ceil(data.count / args.limit / 1000)
+            print_row(name, f"over {args.limit}", f"under {rate}", "", "", verdict)
 
     print(f"{data.keys:,} keys, {data.count:,} events, {args.memory} MiB of memory\n")
     print_header("query", "s", "thousand events/s", "CPU s", "peak MiB", "results")
@@ -52,7 +56,8 @@ def run_backfill(args: Args) -> None:
     if "flink" in args.engines:
         from large_state.flink import backfills  # Slow to import.
 
-        results = backfills(workloads, data, events(args.dir, FLINK_CHECKED_BYTES), args.memory)
+        checked = events(args.dir, FLINK_CHECKED_BYTES)
+        results = backfills(workloads, data, checked, args.memory, args.limit)
         for name, result in zip(args.queries, results, strict=True):
             report(f"{name}, Flink", result)
     sys.exit(wrong)
@@ -115,6 +120,7 @@ def parse_args() -> Args:
     backfills = command(run_backfill, memory=256, times=10)
     engines = ["rillway", "flink"]
     backfills.add_argument("--engines", nargs="+", choices=engines, default=engines)
+    backfills.add_argument("--limit", type=int, default=150, help="seconds until Flink is stopped")
     for added in backfills, command(run_restart, memory=256, state=1024):
         added.add_argument("--queries", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     command(run_churn, memory=128, minutes=60, rate=500)

@@ -13,7 +13,8 @@ from nexmark.measure import fill_page_cache
 
 @dataclass(frozen=True)
 class Backfill:
-    sample: Sample
+    # None if the run was stopped at its time limit.
+    sample: Sample | None
     right: bool
 
 

@@ -12,6 +12,7 @@ from pyflink.table import TableEnvironment
 from large_state.backfill import Backfill
 from large_state.events import COLUMNS, TABLE, Digest, Events, checksum
 from large_state.workloads import WATERMARK, Workload
+from nexmark.engine import TooSlow
 from nexmark.flink import Flink
 from nexmark.measure import fill_page_cache
 
@@ -32,7 +33,7 @@ def final_results(changes: Path) -> Digest:
 
 
 def backfills(
-    workloads: list[Workload], events: Events, checked: Events, memory_mib: int
+    workloads: list[Workload], events: Events, checked: Events, memory_mib: int, limit: float
 ) -> Iterator[Backfill]:
     """The timed rows are discarded. A run on `checked` compares them, and warms the JVM."""
     managed = {"taskmanager.memory.managed.size": f"{memory_mib} mb"}
@@ -45,4 +46,7 @@ def backfills(
             flink.write_changes(workload.flink_sql, checked.folder, changes)
             right = final_results(changes) == workload.expected(checked)
             fill_page_cache(events.folder)
-            yield Backfill(flink.time(workload.flink_sql, events.folder), right)
+            try:
+                yield Backfill(flink.time(workload.flink_sql, events.folder, limit), right)
+            except TooSlow:
+                yield Backfill(None, right)

@@ -56,6 +56,7 @@ BACKENDS = {
     "heap": {"state.backend.type": "hashmap", "taskmanager.memory.managed.size": "512 mb"},
     "rocksdb": {
         "state.backend.type": "rocksdb",
+        "state.backend.rocksdb.use-bloom-filter": "true",
         "execution.checkpointing.incremental": "true",
         "taskmanager.memory.managed.size": "2 gb",
     },

@@ -17,7 +17,8 @@ use crate::files::store::{Blob, invalid};
 use crate::records::Origin;
 use crate::{Chunk, Decoded, Original, PartitionId, Result};
 
-const PART_ROWS: usize = 4096;
+/// DataFusion copies a batch of half this size or less into a larger one.
+const PART_ROWS: usize = 8192;
 
 /// Every row, with NULL where a value does not suit its column, and the causes of those.
 type Conformed = (RecordBatch, BTreeMap<usize, Malformed>);

@@ -43,8 +43,8 @@ impl Producer {
             ("topic.metadata.propagation.max.ms", "5000"),
         ];
         if writer.is_none() && table.client.get("queue.buffering.max.ms").is_none() {
-            // A step's records come together, so waiting for more would only delay them.
-            defaults.push(("linger.ms", "0"));
+            // With less, the requests of each step and partition keep a broker too busy to answer.
+            defaults.push(("linger.ms", "2"));
         }
         if table.client.get("acks").is_none() {
             defaults.push(("enable.idempotence", "true"));
