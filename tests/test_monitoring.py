@@ -124,7 +124,7 @@ def test_commit_interval_sets_the_pace(server):
     server.run(
         "CREATE TABLE t (n INT)",
         "CREATE MATERIALIZED VIEW slow WITH (commit_interval = '1 hour') AS SELECT n FROM t",
-        "CREATE MATERIALIZED VIEW quick WITH (commit_interval = '1 millisecond') AS SELECT n FROM t",
+        "CREATE MATERIALIZED VIEW quick WITH (commit_interval = '1 second') AS SELECT n FROM t",
         "FLUSH",
     )
     for n in range(1, 4):

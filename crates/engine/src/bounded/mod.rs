@@ -4,7 +4,6 @@ mod pool;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
@@ -14,9 +13,6 @@ use rillway_plan::{BoundedPlan, Resources};
 
 use crate::reader::LeftOut;
 use crate::{ErrorKind, Result, Shared};
-
-/// Other queries may hold memory for much longer.
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -41,7 +37,6 @@ pub(crate) async fn run(shared: &Shared, plan: BoundedPlan, left_out: LeftOut) -
         match batches.next().await {
             Some(Err(error)) if error.kind == ErrorKind::Exhausted => {
                 drop(batches);
-                wait_for_room(&resources.runtime).await;
                 left_out.clear();
                 resources.frugal = true;
                 start(&plan, resources).await
@@ -51,14 +46,6 @@ pub(crate) async fn run(shared: &Shared, plan: BoundedPlan, left_out: LeftOut) -
         }
     });
     Ok(batches.try_flatten().boxed())
-}
-
-/// The tasks of a run that was dropped hold their memory until they are next scheduled.
-async fn wait_for_room(runtime: &RuntimeEnv) {
-    let deadline = Instant::now() + LONGEST_WAIT;
-    while runtime.memory_pool.reserved() > 0 && Instant::now() < deadline {
-        tokio::time::sleep(Duration::from_millis(5)).await;
-    }
 }
 
 async fn start(plan: &BoundedPlan, resources: Resources) -> Result<Batches> {

@@ -28,6 +28,10 @@ impl Pool {
     }
 }
 
+fn is_of_sort(consumer: &MemoryConsumer) -> bool {
+    consumer.name().starts_with("ExternalSorter")
+}
+
 fn is_merge(consumer: &MemoryConsumer) -> bool {
     consumer.name().starts_with("ExternalSorterMerge")
 }
@@ -55,14 +59,16 @@ impl MemoryPool for Pool {
         self.fair.shrink(reservation, shrink);
     }
 
-    /// A merge always gets its share. Those who can spill then do.
+    /// A merge always gets its share. Those who can spill then do. A sort holds no more than that
+    /// either, since it must merge all that it holds in order to spill.
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        if !is_merge(reservation.consumer()) {
-            return self.fair.try_grow(reservation, additional);
-        }
+        let consumer = reservation.consumer();
         let share = self.limit / 2 / self.merges.load(Relaxed).max(1);
-        if reservation.size() + additional > share {
-            return resources_err!("a sort's merge has its share of {share} bytes");
+        if is_of_sort(consumer) && reservation.size() + additional > share {
+            return resources_err!("{} has its share of {share} bytes", consumer.name());
+        }
+        if !is_merge(consumer) {
+            return self.fair.try_grow(reservation, additional);
         }
         self.fair.grow(reservation, additional);
         Ok(())
