@@ -215,6 +215,16 @@ class PacedFlink(Flink):
         return None
 
     def watch(self, job_id: Any, sql: str, data: Path) -> Iterator[None]:
+        """A job's last tasks wait for a checkpoint, so one that fails is taken again."""
+        yield from self._pace(job_id, sql, data)
+        retried = 0
+        while True:
+            if (failed := self._job_log().count("Failed to trigger or complete")) > retried:
+                retried = failed
+                self.cluster.triggerCheckpoint(job_id)
+            yield
+
+    def _pace(self, job_id: Any, sql: str, data: Path) -> Iterator[None]:
         lane = lane_paths(data, "bid" if re.search(r"\bbid\b", sql) else "auction")[0]
         while not (descriptor := self._descriptor(lane)):
             yield
@@ -227,4 +237,3 @@ class PacedFlink(Flink):
                 taken = self.cluster.triggerCheckpoint(job_id)
                 while not taken.isDone():
                     yield
-        yield from repeat(None)
