@@ -41,14 +41,15 @@ pub(crate) fn read(catalog: &Catalog, query: &Query) -> Option<SendableRecordBat
 
     let (mut projection, mut items) = (Vec::new(), Vec::new());
     for item in &select.projection {
-        items.push(item.to_string());
+        let text = item.to_string();
         match item {
             SelectItem::UnnamedExpr(Expr::Identifier(name)) => {
                 projection.push(stored.index_of(&name.value).ok()?)
             }
-            _ if item.to_string() == "*" => projection.extend(0..stored.fields().len()),
+            _ if text == "*" => projection.extend(0..stored.fields().len()),
             _ => return None,
         }
+        items.push(text);
     }
     // No other clause escapes this, whichever the parser knows.
     if query.to_string() != format!("SELECT {} FROM {from} WHERE {filter}", items.join(", ")) {

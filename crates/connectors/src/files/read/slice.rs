@@ -17,7 +17,7 @@ use crate::files::store::{Blob, invalid};
 use crate::records::Origin;
 use crate::{Chunk, Decoded, Original, PartitionId, Result};
 
-/// DataFusion copies a batch of half this size or less into a larger one.
+/// The size of the operators' and of DataFusion's own batches.
 const PART_ROWS: usize = 8192;
 
 /// Every row, with NULL where a value does not suit its column, and the causes of those.
