@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -50,6 +51,8 @@ pub enum Command {
     Sql(Sql),
     /// Run a script on an embedded engine, until its queries have finished
     Run(Run),
+    /// Add this process to a server that has a --checkpoint-store
+    Worker(Worker),
     /// Make a data directory from what BACKUP TO wrote
     Restore {
         backup: PathBuf,
@@ -78,6 +81,14 @@ pub struct Serve {
         default_value = "."
     )]
     pub allow_path: Vec<PathBuf>,
+    /// Let workers join, and keep their state here: a shared folder, or s3://bucket/folder
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "RILLWAY_CHECKPOINT_STORE",
+        hide_env_values = true
+    )]
+    pub checkpoint_store: Option<String>,
     #[command(flatten)]
     pub resources: Resources,
     #[command(flatten)]
@@ -124,13 +135,50 @@ pub struct Run {
 }
 
 #[derive(clap::Args)]
-pub struct Resources {
+pub struct Worker {
+    /// The server's address
+    #[arg(long, value_name = "HOST:PORT", env = "RILLWAY_JOIN")]
+    pub join: String,
+    /// Where state is cached [default: a temporary directory]
+    #[arg(long, value_name = "DIR", env = "RILLWAY_DATA_DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// Where the server and other workers reach it [default: a free port of the address that reaches the server]
+    #[arg(long, value_name = "IP:PORT", env = "RILLWAY_WORKER_LISTEN")]
+    pub listen: Option<SocketAddr>,
+    #[command(flatten)]
+    pub capacity: Capacity,
+    #[command(flatten)]
+    pub credentials: Credentials,
+    /// Allow addresses that are not loopback without a token and TLS
+    #[arg(long, env = "RILLWAY_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
+    pub insecure: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Capacity {
     /// The most threads that one query computes on [default: the number of cores]
     #[arg(long, value_name = "N", env = "RILLWAY_WORKERS")]
     workers: Option<NonZeroUsize>,
     /// The memory for state and results, such as 4GiB [default: half of the machine's]
     #[arg(long, value_name = "SIZE", env = "RILLWAY_MEMORY", value_parser = parse_size)]
     memory: Option<usize>,
+}
+
+impl Capacity {
+    pub fn workers(&self) -> usize {
+        let cores = || std::thread::available_parallelism().ok();
+        self.workers.or_else(cores).map_or(1, NonZeroUsize::get)
+    }
+
+    pub fn memory(&self) -> usize {
+        self.memory.unwrap_or_else(default_memory)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Resources {
+    #[command(flatten)]
+    capacity: Capacity,
     /// A directory with a file for each SECRET name
     #[arg(long, value_name = "DIR", env = "RILLWAY_SECRETS_DIR", value_parser = parse_directory)]
     secrets_dir: Option<PathBuf>,
@@ -138,16 +186,15 @@ pub struct Resources {
 
 impl Resources {
     pub fn config(&self, data_dir: Option<PathBuf>, allowed_paths: Option<Vec<PathBuf>>) -> Config {
-        let workers = self
-            .workers
-            .or_else(|| std::thread::available_parallelism().ok());
         Config {
             data_dir,
-            workers: workers.map_or(1, NonZeroUsize::get),
-            memory: self.memory.unwrap_or_else(default_memory),
+            workers: self.capacity.workers(),
+            memory: self.capacity.memory(),
             allowed_paths,
             private_paths: Vec::new(),
             secrets_dir: self.secrets_dir.clone(),
+            checkpoint_store: None,
+            address: String::new(),
         }
     }
 }

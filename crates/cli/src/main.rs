@@ -46,7 +46,7 @@ fn main() -> ExitCode {
 fn start(args: Args) -> Result<()> {
     let command = args.command;
     let default_filter = match command {
-        Command::Serve(_) => "warn,rillway=info",
+        Command::Serve(_) | Command::Worker(_) => "warn,rillway=info",
         _ => "warn",
     };
     let filter = args.log.as_deref().filter(|filter| !filter.is_empty());
@@ -60,6 +60,7 @@ fn start(args: Args) -> Result<()> {
             Command::Serve(args) => commands::serve(args).await,
             Command::Sql(args) => commands::sql(args).await,
             Command::Run(args) => commands::run(args).await,
+            Command::Worker(args) => commands::worker(args).await,
             Command::Restore { backup, data_dir } => commands::restore(&backup, &data_dir),
             Command::Check { directory } => commands::check(&directory),
         }

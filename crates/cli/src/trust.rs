@@ -9,7 +9,9 @@ use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
 
 /// Those that the file's certificates have signed, and those certificates themselves.
 #[derive(Debug)]
@@ -31,6 +33,21 @@ impl Trust {
             (verifier.ok().context("it holds no certificate in PEM")).with_context(context)?;
         Ok(Arc::new(Self { listed, verifier }))
     }
+}
+
+/// Trusts the certificates in `file`, or else the system's authorities.
+pub fn client_config(file: Option<&Path>) -> Result<Arc<ClientConfig>> {
+    let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?;
+    let builder = match file {
+        Some(file) => (builder.dangerous()).with_custom_certificate_verifier(Trust::load(file)?),
+        None => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            builder.with_root_certificates(roots)
+        }
+    };
+    Ok(Arc::new(builder.with_no_client_auth()))
 }
 
 impl ServerCertVerifier for Trust {

@@ -6,7 +6,8 @@ use arrow::datatypes::{FieldRef, SchemaRef};
 use chrono_tz::Tz;
 
 use crate::{
-    Compiler, Lookup, PathPolicy, Position, Result, Sink, SinkRequest, Source, SourceRequest,
+    Borrower, Compiler, Lookup, PathPolicy, Position, Result, Sink, SinkRequest, Source,
+    SourceRequest,
 };
 
 /// A table's definition, without its computed columns and the options that the engine reads.
@@ -88,6 +89,21 @@ pub trait Connector: Send + Sync {
     }
 
     fn source(&self, request: SourceRequest) -> Result<Box<dyn Source>>;
+
+    /// Whether several sources can each read a `Share` from one position.
+    fn is_divisible(&self) -> bool {
+        false
+    }
+
+    /// One position for those of all shares, unless they are at odds for the moment.
+    fn unite(&self, _positions: &[&Position]) -> Option<Position> {
+        None
+    }
+
+    /// For a table whose chunks have loans.
+    fn borrower(&self, _projection: &[usize]) -> Option<Box<dyn Borrower>> {
+        None
+    }
 
     /// For a table that a stream's join reads by key.
     fn lookup(&self) -> Option<Arc<dyn Lookup>> {

@@ -2,7 +2,7 @@
 
 use arrow::error::ArrowError;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum ConnectorError {
     /// The definition or the statement is wrong.
     #[error("{0}")]

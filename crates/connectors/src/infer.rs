@@ -78,6 +78,7 @@ pub fn infer_columns(spec: &TableSpec) -> Result<Option<Vec<FieldRef>>> {
 fn sample(table: &dyn Connector, is_debezium: bool) -> Result<Vec<Value>> {
     let (wake, woken) = std::sync::mpsc::sync_channel(1);
     let mut source = table.source(SourceRequest {
+        share: crate::Share::WHOLE,
         projection: Vec::new(),
         position: table.start_position(true)?,
         idle_timeout: SAMPLE_TIME,

@@ -21,18 +21,22 @@ mod sink;
 mod socket;
 mod source;
 mod ticker;
+pub mod wire;
 
 pub use connector::{ColumnSpec, Connector, Opened, Seek, TableSpec, WriteTarget};
 pub use error::{ConnectorError, Result};
 pub use expression::{Compiler, Evaluated, RowExpression};
+pub use files::store::{Address as DepositoryAddress, Depository};
 pub use infer::infer_columns;
 pub use kafka::{check_connection, topics};
 pub use lookup::Lookup;
 pub use open::open;
 pub use options::{Options, redact};
 pub use paths::PathPolicy;
-pub use sink::{Encoded, Encoder, Marker, OnRejected, Payload, Rejected, Sink, SinkRequest};
+pub use sink::{
+    Deputy, Encoded, Encoder, Handing, Marker, OnRejected, Payload, Rejected, Sink, SinkRequest,
+};
 pub use source::{
-    Chunk, Decoded, Limit, Original, Partition, PartitionId, PartitionState, Position, Source,
-    SourceRequest, Waker,
+    Borrower, Chunk, Decoded, Limit, Original, Partition, PartitionId, PartitionState, Position,
+    Share, Source, SourceRequest, Waker,
 };

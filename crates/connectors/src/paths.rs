@@ -6,17 +6,19 @@ use std::path::{Component, Path, PathBuf};
 /// As on Linux.
 const MAX_LINKS: usize = 40;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct PathPolicy {
     /// `None` allows every path that is not denied.
     pub allowed: Option<Vec<PathBuf>>,
     pub denied: Vec<PathBuf>,
+    /// What relative paths start from. Empty for the working directory.
+    pub base: PathBuf,
 }
 
 impl PathPolicy {
     /// `path` with its links followed, if the policy allows where they lead.
     pub fn check(&self, path: &Path) -> io::Result<PathBuf> {
-        let real = resolve(path)?;
+        let real = resolve(&self.base.join(path))?;
         let refuse = |cause| Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
         if is_under(&real, &self.denied) {
             return refuse("it belongs to the server's own data or secrets");

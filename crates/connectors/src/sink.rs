@@ -73,11 +73,31 @@ pub struct Encoded {
 
 pub trait Encoder: Send + Sync {
     fn encode(&self, batch: &RecordBatch, diffs: Option<&[i8]>) -> Result<Encoded>;
+
+    /// One of its payloads, for the writer in another process.
+    fn pack(&self, payload: Payload) -> Result<Vec<u8>>;
+
+    fn unpack(&self, packed: &[u8]) -> Result<Payload>;
 }
+
+/// Writes a part of a sink's output on a worker, out of sight until the sink commits it.
+pub trait Deputy: Send {
+    fn gather(&mut self, payloads: Vec<Payload>) -> Result<()>;
+
+    /// Ends an epoch. What it returns gives the payloads that the sink is to commit with it.
+    fn cut(&mut self) -> Handing;
+}
+
+pub type Handing = Box<dyn FnOnce() -> Result<Vec<Payload>> + Send>;
 
 /// After an error a sink is dropped, and a new one recovers.
 pub trait Sink: Send {
     fn encoder(&self) -> Arc<dyn Encoder>;
+
+    /// For a sink that is opened on a worker, where it commits nothing. `part` numbers the worker.
+    fn deputy(&self, _part: usize) -> Option<Box<dyn Deputy>> {
+        None
+    }
 
     /// Whether a commit is atomic with its marker. Other sinks repeat output after a crash.
     fn is_transactional(&self) -> bool;

@@ -1,9 +1,12 @@
 //! Reading: a source hands out undecoded chunks, and workers decode them.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
+
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 
@@ -21,6 +24,28 @@ pub struct SourceRequest {
     /// How much it may hold, read ahead of its polls.
     pub buffer_bytes: usize,
     pub wake: Waker,
+    /// The whole, unless the connector is divisible.
+    pub share: Share,
+}
+
+/// The partitions that one of several sources reads. It gives them ids that it `includes`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Share {
+    pub index: usize,
+    pub of: usize,
+}
+
+impl Share {
+    pub const WHOLE: Self = Self { index: 0, of: 1 };
+
+    pub(crate) fn includes(self, number: usize) -> bool {
+        number % self.of == self.index
+    }
+
+    /// Its part of a table's limit, and at least one.
+    pub(crate) fn part_of(self, limit: usize) -> usize {
+        (limit / self.of + usize::from(self.index < limit % self.of)).max(1)
+    }
 }
 
 /// Bounds one poll.
@@ -36,7 +61,7 @@ pub struct Limit<'a> {
 /// Names a partition for as long as its source is open.
 pub type PartitionId = u64;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Partition {
     pub id: PartitionId,
     /// For people, and the same after a restart.
@@ -45,7 +70,7 @@ pub struct Partition {
 }
 
 /// A partition's state after everything polled so far.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PartitionState {
     /// May have more rows.
     Active,
@@ -65,6 +90,10 @@ pub trait Source: Send {
     fn is_fetching(&self, _limit: &Limit) -> bool {
         false
     }
+
+    /// Makes idle partitions wait out their timeout again, when rows reach a source that was
+    /// quiet. A burst reaches one partition first, which must not make the others' rows late.
+    fn expect_rows(&mut self) {}
 
     /// Every partition that may still give rows, opened or not. A file that is read to its end
     /// is left out.
@@ -106,7 +135,7 @@ pub trait Source: Send {
 }
 
 /// Consecutive records of one partition, about a mebibyte at most.
-pub trait Chunk: Send + Sync {
+pub trait Chunk: Any + Send + Sync {
     fn partition(&self) -> PartitionId;
 
     fn bytes(&self) -> usize;
@@ -130,6 +159,17 @@ pub trait Chunk: Send + Sync {
     fn watermark(&self) -> Option<i64> {
         None
     }
+
+    /// What a `Borrower` needs to make the same chunk, where one can.
+    fn loan(&self) -> Option<Vec<u8>> {
+        None
+    }
+}
+
+/// Makes the chunks that a source in another process has cut.
+pub trait Borrower: Send {
+    /// `None` if this process does not see the same records.
+    fn borrow(&mut self, loan: &[u8]) -> Option<Arc<dyn Chunk>>;
 }
 
 pub struct Decoded {
@@ -142,7 +182,7 @@ pub struct Decoded {
     pub skipped: u64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Original {
     /// Names the record for people, and is the same each time it is read.
     pub position: String,

@@ -14,14 +14,17 @@ impl Ticker {
     /// Runs `round` now, and again after each pause that it returns.
     pub fn start(name: &str, mut round: impl FnMut() -> Duration + Send + 'static) -> Result<Self> {
         let (keep_running, stopped) = channel();
-        std::thread::Builder::new()
-            .name(name.to_owned())
-            .spawn(move || while stopped.recv_timeout(round()) == Err(RecvTimeoutError::Timeout) {})
-            .map_err(|error| {
-                ConnectorError::Unavailable(format!("cannot start a thread: {error}"))
-            })?;
+        spawn(name, move || {
+            while stopped.recv_timeout(round()) == Err(RecvTimeoutError::Timeout) {}
+        })?;
         Ok(Self {
             _keep_running: keep_running,
         })
     }
+}
+
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let thread = std::thread::Builder::new().name(name.to_owned());
+    (thread.spawn(work).map(drop))
+        .map_err(|error| ConnectorError::Unavailable(format!("cannot start a thread: {error}")))
 }

@@ -10,15 +10,18 @@ mod monitor;
 mod numbering;
 mod options;
 mod progress;
-mod queries_table;
 mod reader;
+mod recipe;
 mod response;
 mod retention;
 mod runs;
 mod secrets;
 mod session;
 mod statements;
+mod status_tables;
 mod stream_info;
+mod worker;
+mod workers;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -34,10 +37,10 @@ pub use monitor::{PlanNode, QueryDetail, QueryReport};
 use parking_lot::{Mutex, RwLock};
 pub use progress::Progress;
 pub use response::Response;
-use rillway_connectors::PathPolicy;
+use rillway_connectors::{Depository, PathPolicy};
 pub use rillway_functions::Tz;
-pub use rillway_runtime::Event;
-use rillway_runtime::{Budget, Phase, Runtime};
+use rillway_runtime::{Budget, Cluster, Phase, Runtime};
+pub use rillway_runtime::{Event, exchanged_bytes};
 use rillway_state::{Spools, Store};
 use runs::Runs;
 use secrets::Secrets;
@@ -46,6 +49,8 @@ pub use session::Session;
 pub use stream_info::StreamInfo;
 use tempfile::TempDir;
 use tokio::sync::{Semaphore, mpsc, watch};
+pub use worker::Worker;
+pub use workers::WorkerReport;
 
 /// `SELECT … EMIT` and `SUBSCRIBE` statements that may be open at once.
 const MAX_OPEN_STREAMS: usize = 1024;
@@ -63,6 +68,10 @@ pub struct Config {
     /// What SQL may not reach even so, beside the data directory and `secrets_dir`.
     pub private_paths: Vec<PathBuf>,
     pub secrets_dir: Option<PathBuf>,
+    /// The URL of the store that lets workers join.
+    pub checkpoint_store: Option<String>,
+    /// Where the server listens, for `rillway.workers`.
+    pub address: String,
 }
 
 /// Half of what the machine or the cgroup allows.
@@ -85,6 +94,7 @@ struct Shared {
     defining: Mutex<()>,
     runs: Runs,
     workers: usize,
+    address: String,
     paths: PathPolicy,
     secrets: Secrets,
     bounded: Arc<RuntimeEnv>,
@@ -118,24 +128,25 @@ impl Engine {
         let mut denied = config.private_paths;
         denied.push(directory.clone());
         denied.extend(config.secrets_dir.clone());
+        let bounded = bounded::environment(budget.bounded_queries(), &store.spill_dir())?;
+        let mut runtime = Runtime::open(store, Spools::open(&directory)?, budget)?;
+        let workers = config.workers.max(1);
+        if let Some(url) = &config.checkpoint_store {
+            let depository = Depository::open(url)?;
+            depository.secrets().for_each(keep_secret);
+            denied.extend(depository.folder().map(PathBuf::from));
+            runtime.cluster = Some(Cluster::open(&runtime.store, depository, workers)?.into());
+        }
+        let paths = PathPolicy {
+            allowed: config.allowed_paths,
+            denied,
+            base: PathBuf::new(),
+        };
         let shared = Arc::new(Shared {
-            bounded: bounded::environment(budget.bounded_queries(), &store.spill_dir())?,
-            runtime: Runtime::open(store, Spools::open(&directory)?, budget)?,
-            catalog: RwLock::default(),
-            defining: Mutex::default(),
-            runs: Runs::default(),
-            workers: config.workers.max(1),
-            paths: PathPolicy {
-                allowed: config.allowed_paths,
-                denied,
-            },
-            secrets: Secrets {
-                directory: config.secrets_dir,
-            },
-            console: Console::new(),
-            open_streams: Arc::new(Semaphore::new(MAX_OPEN_STREAMS)),
-            closing: watch::Sender::new(false),
+            workers,
+            address: config.address,
             _scratch: scratch,
+            ..Shared::new(runtime, bounded, paths, Secrets::new(config.secrets_dir))
         });
         let catalog = Arc::new(shared.load_catalog()?);
         numbering::note_restore(&shared.runtime.store, &catalog)?;
@@ -186,6 +197,29 @@ impl Engine {
 }
 
 impl Shared {
+    fn new(
+        runtime: Runtime,
+        bounded: Arc<RuntimeEnv>,
+        paths: PathPolicy,
+        secrets: Secrets,
+    ) -> Self {
+        Self {
+            runtime,
+            catalog: RwLock::default(),
+            defining: Mutex::default(),
+            runs: Runs::default(),
+            workers: 1,
+            address: String::new(),
+            paths,
+            secrets,
+            bounded,
+            console: Console::new(),
+            open_streams: Arc::new(Semaphore::new(MAX_OPEN_STREAMS)),
+            closing: watch::Sender::new(false),
+            _scratch: None,
+        }
+    }
+
     fn catalog(&self) -> Arc<Catalog> {
         self.catalog.read().clone()
     }
@@ -194,7 +228,7 @@ impl Shared {
         *self.closing.borrow()
     }
 
-    fn load_catalog(&self) -> Result<Catalog> {
+    fn system_catalog(&self) -> Catalog {
         let mut catalog = Catalog::default();
         let tables = &self.runtime.set_aside;
         for relation in [&tables.late, &tables.rejected] {
@@ -208,6 +242,11 @@ impl Shared {
             );
             catalog.system.insert(name.to_owned(), Arc::new(table));
         }
+        catalog
+    }
+
+    fn load_catalog(&self) -> Result<Catalog> {
+        let mut catalog = self.system_catalog();
         let records = Record::load_all(&self.runtime.store)?;
         for record in in_dependency_order(records.iter().collect()) {
             let definition = record.text.parse()?.definition;

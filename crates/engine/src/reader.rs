@@ -205,6 +205,7 @@ impl Scan {
         } = &self.reader.input;
         let this_thread = std::thread::current();
         let mut source = endpoint.source(SourceRequest {
+            share: rillway_connectors::Share::WHOLE,
             projection: self.projection.clone(),
             position: endpoint.start_position(true)?,
             idle_timeout: policy.idle_timeout,

@@ -1,10 +1,11 @@
 //! Where `SECRET name` is read from, and keeping secrets out of every message.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use rillway_sql::{OptionValue, secret_parts};
 
 use crate::options::Pairs;
@@ -20,15 +21,51 @@ const LONGEST_PLAIN_WORD: usize = 8;
 static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
 
 pub(crate) struct Secrets {
-    pub directory: Option<PathBuf>,
+    directory: Option<PathBuf>,
+    /// By name, each as it was last read. A worker has only these.
+    values: Mutex<BTreeMap<String, String>>,
+    are_passed: bool,
 }
 
 impl Secrets {
+    pub fn new(directory: Option<PathBuf>) -> Self {
+        Self {
+            directory,
+            values: Mutex::default(),
+            are_passed: false,
+        }
+    }
+
+    /// Those that a coordinator has sent.
+    pub fn passed(values: BTreeMap<String, String>) -> Self {
+        Self {
+            directory: None,
+            values: values.into(),
+            are_passed: true,
+        }
+    }
+
+    /// Those that have been read, and whose names are in `sql`.
+    pub fn named_in(&self, sql: &str) -> BTreeMap<String, String> {
+        let (mut values, sql) = (self.values.lock().clone(), sql.to_lowercase());
+        values.retain(|name, _| sql.contains(&name.to_lowercase()));
+        values
+    }
+
+    fn value(&self, name: &str) -> Result<String> {
+        let mut values = self.values.lock();
+        let passed = values.get(name).filter(|_| self.are_passed).cloned();
+        let value = passed.map_or_else(|| self.read(name), Ok)?;
+        keep_secret(&value);
+        values.insert(name.to_owned(), value.clone());
+        Ok(value)
+    }
+
     /// Puts each secret's value in its place.
     pub fn resolve(&self, options: &rillway_sql::Options) -> Result<Pairs> {
         let pair = |(key, given): &(String, OptionValue)| {
             let value = match given {
-                OptionValue::Secret(name) => self.read(name).inspect(|value| keep_secret(value))?,
+                OptionValue::Secret(name) => self.value(name)?,
                 OptionValue::Text(text) => text.clone(),
             };
             let passwords = secret_parts(key, &value)

@@ -4,7 +4,7 @@ use memchr::{memchr, memchr2, memrchr};
 
 use crate::csv::Dialect;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Framing {
     Lines,
     /// Lines, but for line breaks inside quotes.

@@ -2,6 +2,8 @@
 //!
 //! A key's group is part of its stored bytes, so the hash never changes.
 
+use std::ops::Range;
+
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{ArrowPrimitiveType, TimeUnit, TimestampMicrosecondType};
 use arrow::datatypes::{DataType, Date32Type, Int32Type, Int64Type};
@@ -18,6 +20,15 @@ const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
 #[inline]
 pub fn owner(group: u8, workers: usize) -> usize {
     usize::from(group) * workers / KEY_GROUPS
+}
+
+/// Consecutive key groups.
+pub type Groups = Range<usize>;
+
+/// The key groups that `some` of all `workers` own.
+pub fn groups_of(some: Range<usize>, workers: usize) -> Groups {
+    let first = |worker: usize| (worker * KEY_GROUPS).div_ceil(workers);
+    first(some.start)..first(some.end)
 }
 
 /// The key group of each row. With no columns, every row is in group 0.
@@ -61,5 +72,21 @@ fn mix(hashes: &mut [u64], column: &ArrayRef, value: impl Fn(usize) -> u64) {
         let value = if is_null { NULL_HASH } else { value(row) };
         let spread = (*hash ^ value).wrapping_mul(GOLDEN_RATIO);
         *hash = (spread ^ (spread >> 32)).wrapping_mul(GOLDEN_RATIO);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worker_s_groups_are_those_that_it_owns() {
+        for workers in 1..=KEY_GROUPS {
+            for group in 0..=u8::MAX {
+                let worker = owner(group, workers);
+                assert!(groups_of(worker..worker + 1, workers).contains(&group.into()));
+            }
+            assert_eq!(groups_of(0..workers, workers), 0..KEY_GROUPS);
+        }
     }
 }

@@ -13,6 +13,6 @@ pub use cache::{
     write_value,
 };
 pub use codec::{EncodedRows, RowCodec};
-pub use groups::{KEY_GROUPS, key_groups, owner};
+pub use groups::{Groups, KEY_GROUPS, groups_of, key_groups, owner};
 pub use keys::{KeyCodec, Keys};
 pub use memory::MemoryBacking;

@@ -1,13 +1,16 @@
 //! What a query stores at each commit, beside its operators' state.
 
+use std::sync::Arc;
+
 use rillway_connectors::{Marker, Position};
 use rillway_operators::NO_WATERMARK;
 use rillway_plan::{Node, StreamPlan};
-use rillway_state::{RESTORED, Store, Transaction};
+use rillway_state::{Export, RESTORED, Store, Transaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::SavedClock;
+use crate::cluster::Dispersal;
 use crate::set_aside::SetAsideRow;
 use crate::{Failure, Job, Result};
 
@@ -35,6 +38,9 @@ pub struct Checkpoint {
     pub counters: Counters,
     /// It ends a run under `AVAILABLE NOW` or `ONCE`.
     pub finished: bool,
+    /// The state that other processes have. It is a record of its own, where there is any.
+    #[serde(skip)]
+    pub(crate) dispersal: Option<Arc<Dispersal>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -56,6 +62,8 @@ pub(crate) struct Prepared {
 }
 
 const COMMITTED_PREFIX: &str = "committed/";
+/// Before the key of a committed or a prepared checkpoint.
+const DISPERSAL_PREFIX: &str = "dispersal/";
 const SCRATCH_PREFIX: &str = "scratch/";
 
 impl Checkpoint {
@@ -77,12 +85,57 @@ impl Checkpoint {
             now: 0,
             counters: Counters::default(),
             finished: false,
+            dispersal: None,
         })
     }
 
     pub fn load(store: &Store, id: u64) -> Result<Self> {
-        read(store, &committed_key(id))?
-            .ok_or_else(|| Failure::Fatal("its checkpoint is missing from the store".into()))
+        let missing = || Failure::Fatal("its checkpoint is missing from the store".into());
+        let checkpoint: Self = read(store, &committed_key(id))?.ok_or_else(missing)?;
+        // Read last, so that it is no older than the rest while the query runs.
+        let dispersal = read(store, &dispersal_key(&committed_key(id)))?;
+        Ok(Self {
+            dispersal,
+            ..checkpoint
+        })
+    }
+
+    /// The ids of those that have a dispersal.
+    pub(crate) fn dispersed(store: &Store) -> Result<Vec<u64>> {
+        let records = store.scan(&dispersal_key(COMMITTED_PREFIX))?;
+        Ok(records.iter().filter_map(|(key, _)| id_in(key)).collect())
+    }
+
+    /// Changes where the state of the committed epoch is.
+    pub(crate) fn disperse(
+        &mut self,
+        transaction: &mut Transaction,
+        dispersal: Option<Arc<Dispersal>>,
+    ) -> Result<()> {
+        transaction.delete(dispersal_key(&committed_key(self.id)));
+        self.dispersal = dispersal;
+        self.store_dispersal(transaction, &committed_key(self.id))
+    }
+
+    fn store_dispersal(&self, transaction: &mut Transaction, key: &str) -> Result<()> {
+        if let Some(dispersal) = &self.dispersal {
+            transaction.delete(dispersal_key(&prepared_key(self.id)));
+            transaction.put(dispersal_key(key), postcard::to_stdvec(dispersal)?);
+        }
+        Ok(())
+    }
+
+    /// Takes the committed ones out of a backup. It then has no epoch in doubt for those queries.
+    pub(crate) fn take_dispersals(export: &mut Export) -> Result<Vec<Dispersal>> {
+        let records = export.records(&dispersal_key(COMMITTED_PREFIX));
+        let take = |(key, bytes): (String, Vec<u8>)| {
+            let prepared = id_in(&key).map(prepared_key).unwrap_or_default();
+            for key in [&key, &dispersal_key(&prepared), &prepared] {
+                export.delete(key);
+            }
+            Ok(postcard::from_bytes(&bytes)?)
+        };
+        records.into_iter().map(take).collect()
     }
 
     pub(crate) fn writer_name(&self) -> String {
@@ -133,13 +186,15 @@ impl Checkpoint {
         transaction.put(committed_key(self.id), postcard::to_stdvec(self)?);
         transaction.delete(prepared_key(self.id));
         transaction.delete(restored_key(self.id));
-        Ok(())
+        self.store_dispersal(transaction, &committed_key(self.id))
     }
 
     /// Removes the checkpoint and the state.
     pub fn discard(&self, transaction: &mut Transaction) {
-        transaction.delete(committed_key(self.id));
-        transaction.delete(prepared_key(self.id));
+        for key in [committed_key(self.id), prepared_key(self.id)] {
+            transaction.delete(dispersal_key(&key));
+            transaction.delete(key);
+        }
         transaction.delete(restored_key(self.id));
         transaction.delete(scratch_key(self.id));
         for &table in &self.tables {
@@ -166,12 +221,17 @@ impl Checkpoint {
 
 impl Prepared {
     pub fn load(store: &Store, id: u64) -> Result<Option<Self>> {
-        read(store, &prepared_key(id))
+        let mut prepared: Option<Self> = read(store, &prepared_key(id))?;
+        if let Some(Self { checkpoint, .. }) = &mut prepared {
+            checkpoint.dispersal = read(store, &dispersal_key(&prepared_key(id)))?;
+        }
+        Ok(prepared)
     }
 
     pub fn store(&self, transaction: &mut Transaction) -> Result<()> {
-        transaction.put(prepared_key(self.checkpoint.id), postcard::to_stdvec(self)?);
-        Ok(())
+        let key = prepared_key(self.checkpoint.id);
+        transaction.put(&key, postcard::to_stdvec(self)?);
+        self.checkpoint.store_dispersal(transaction, &key)
     }
 }
 
@@ -195,6 +255,14 @@ fn committed_key(id: u64) -> String {
 
 fn prepared_key(id: u64) -> String {
     format!("prepared/{id}")
+}
+
+fn dispersal_key(key: &str) -> String {
+    format!("{DISPERSAL_PREFIX}{key}")
+}
+
+fn id_in(key: &str) -> Option<u64> {
+    key.rsplit('/').next()?.parse().ok()
 }
 
 fn restored_key(id: impl std::fmt::Display) -> String {

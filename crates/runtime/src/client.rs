@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Int32Array, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
+use rillway_connectors::wire::{self, Batch};
 use rillway_connectors::{ConnectorError, Encoded, Encoder, Marker, Payload, Result, Sink};
 use rillway_operators::make_batch;
 use rillway_plan::{EmitMode, StreamPlan};
@@ -60,11 +61,19 @@ impl Encoder for ClientEncoder {
         let bytes = crate::batch_bytes(&batch);
         Ok(Encoded {
             payload: Payload {
-                data: Box::new(batch),
+                data: Box::new(Batch(batch)),
                 bytes,
             },
             refused: Vec::new(),
         })
+    }
+
+    fn pack(&self, payload: Payload) -> Result<Vec<u8>> {
+        wire::pack::<Batch>(payload)
+    }
+
+    fn unpack(&self, packed: &[u8]) -> Result<Payload> {
+        wire::unpack::<Batch>(packed)
     }
 }
 
@@ -84,10 +93,10 @@ impl Sink for ClientSink {
     fn commit(&mut self, payloads: Vec<Payload>, _: Marker) -> Result<()> {
         let batches = payloads
             .into_iter()
-            .filter_map(|p| p.data.downcast::<RecordBatch>().ok());
+            .filter_map(|p| p.data.downcast::<Batch>().ok());
         let rows = batches
-            .filter(|batch| batch.num_rows() > 0)
-            .map(|batch| Event::Rows(*batch));
+            .filter(|batch| batch.0.num_rows() > 0)
+            .map(|batch| Event::Rows(batch.0));
         self.batches += 1;
         for event in rows.chain([Event::EndOfBatch(self.batches)]) {
             let gone = |_| ConnectorError::Fatal("the client has left".into());

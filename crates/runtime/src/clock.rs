@@ -26,7 +26,7 @@ pub(crate) struct ClockSpec {
 }
 
 /// The event times of some consecutive rows of one partition.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Span {
     pub least: i64,
     pub greatest: i64,
@@ -68,6 +68,7 @@ impl Span {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Observation {
     pub clock: usize,
     /// The chunk's place in its step.

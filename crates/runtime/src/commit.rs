@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 use rillway_connectors::{Marker, Payload};
 use rillway_failpoint::reach;
-use rillway_state::{Table, Transaction};
+use rillway_state::{Parcel, Table, Transaction};
 use tokio::sync::watch;
 
 use crate::checkpoint::{Checkpoint, Prepared};
+use crate::cluster::Partners;
 use crate::relation::{Relation, Shape, Write};
 use crate::set_aside::SetAsideRow;
 use crate::sinks::OpenSink;
@@ -82,6 +83,7 @@ pub(crate) struct Committer {
     target: Target,
     status: watch::Sender<Status>,
     pub tables: Vec<Table>,
+    pub partners: Option<Partners>,
     marker: Option<Marker>,
     /// Rows that the sink has rejected in this attempt, which the driver still counts as output.
     rejected: u64,
@@ -136,6 +138,7 @@ impl Committer {
             target,
             status,
             tables: tables.collect::<Result<_, _>>()?,
+            partners: None,
             marker: held,
             rejected: 0,
         };
@@ -159,6 +162,9 @@ impl Committer {
             mut set_aside,
         } = epoch;
         let started = Instant::now();
+        if let Some(partners) = &self.partners {
+            partners.collect(&mut checkpoint, &mut payloads)?;
+        }
         let _spool = self.target.hold_spool();
         reach("commit.begun")?;
         let mut waited = Duration::ZERO;
@@ -176,7 +182,9 @@ impl Committer {
         let counters = &mut checkpoint.counters;
         counters.rows_out = counters.rows_out.saturating_sub(self.rejected);
         counters.rows_rejected += self.rejected;
-        counters.state_bytes = self.tables.iter().map(Table::bytes).sum();
+        let parcels = checkpoint.dispersal.iter().flat_map(|d| d.parcels());
+        let own = self.tables.iter().map(Table::bytes);
+        counters.state_bytes = own.chain(parcels.map(Parcel::bytes)).sum();
         if let Target::Transactional(OpenSink {
             sink, rejections, ..
         }) = &mut self.target
@@ -214,6 +222,7 @@ impl Committer {
             waited += sending.elapsed();
         }
         self.conclude(transaction, checkpoint, &set_aside, payloads)?;
+        self.partners.iter().for_each(Partners::committed);
         let took = started.elapsed();
         note(&self.status, |activity| activity.committing += took);
         Ok(took.saturating_sub(waited))

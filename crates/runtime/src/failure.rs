@@ -1,6 +1,7 @@
 //! Why an attempt at a query ended.
 
 use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow::error::ArrowError;
 use rillway_connectors::{ConnectorError, Marker};
@@ -8,7 +9,7 @@ use rillway_keyed::BackingError;
 use rillway_operators::OperatorError;
 use rillway_state::StateError;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Failure {
     /// Retried with back-off.
     #[error("{0}")]
@@ -29,6 +30,11 @@ pub enum Failure {
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 impl Failure {
+    /// Runs `work`, whose panic becomes a failure.
+    pub(crate) fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+        catch_unwind(AssertUnwindSafe(work)).map_err(Self::from_panic)?
+    }
+
     pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Self {
         let message = payload.downcast_ref::<String>().map(String::as_str);
         let message = message.or(payload.downcast_ref::<&str>().copied());

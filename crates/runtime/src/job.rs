@@ -21,7 +21,12 @@ pub struct Job {
     pub inputs: Vec<Input>,
     pub destination: Destination,
     pub trigger: Trigger,
+    /// On a single server.
     pub workers: usize,
+    /// The workers that the query itself asks for.
+    pub parallelism: Option<usize>,
+    /// What another process needs to make the same job. Without it the job stays in this one.
+    pub recipe: Option<Arc<[u8]>>,
     /// Sets every bad record aside, where the default is to stop.
     pub dead_letter: bool,
     /// The positions of single records to set aside.

@@ -4,6 +4,7 @@ mod activity;
 mod checkpoint;
 mod client;
 mod clock;
+mod cluster;
 mod commit;
 mod dataflow;
 mod driver;
@@ -26,6 +27,8 @@ use arrow::array::{Array, RecordBatch};
 pub use checkpoint::{Checkpoint, Counters};
 pub use client::{Event, client_schema, with_diff_field, with_diffs};
 pub use clock::Holder;
+pub use cluster::{Cluster, Parts};
+pub use dataflow::exchanged_bytes;
 pub use failure::{Failure, Result};
 pub use job::{Destination, Endpoint, Input, InputPolicy, Job};
 pub use memory::{Budget, Memory};
@@ -45,17 +48,21 @@ pub struct Runtime {
     pub spools: Spools,
     pub set_aside: SetAsideTables,
     pub memory: Arc<Memory>,
+    /// On a server that workers may join.
+    pub cluster: Option<Arc<Cluster>>,
 }
 
 impl Runtime {
     pub fn open(store: Store, spools: Spools, budget: Budget) -> Result<Self> {
         Checkpoint::sweep_scratch(&store)?;
+        Cluster::note_restore(&store)?;
         let set_aside = SetAsideTables::open(&store)?;
         Ok(Self {
             store,
             spools,
             set_aside,
             memory: Memory::new(budget),
+            cluster: None,
         })
     }
 }

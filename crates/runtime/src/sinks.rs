@@ -46,6 +46,9 @@ impl Runtime {
     /// Publishes what a query that was dropped or reset still holds back, and removes its spool.
     /// There is no `job` if its definition no longer plans.
     pub fn retire(&self, name: &str, job: Option<&Job>, checkpoint: &Checkpoint) {
+        if let Some(cluster) = &self.cluster {
+            cluster.note_change();
+        }
         let spool = self.spools.of(&checkpoint.writer_name());
         if !spool.path.exists() {
             return;

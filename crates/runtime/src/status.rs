@@ -47,6 +47,8 @@ pub struct Status {
     pub progressed: Instant,
     /// Its batches wait to be acknowledged, and it reads no more until then.
     pub held_back: bool,
+    /// The id of each process that runs it, and how many key groups that has.
+    pub placement: Vec<(u64, usize)>,
 }
 
 impl Status {
@@ -61,6 +63,7 @@ impl Status {
             activity: Activity::new(checkpoint.counters),
             progressed: Instant::now(),
             held_back: false,
+            placement: Vec::new(),
         }
     }
 

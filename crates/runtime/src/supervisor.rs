@@ -1,6 +1,5 @@
 //! Keeps one query running: a thread that makes attempt after attempt.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -192,10 +191,10 @@ impl Runtime {
 
     fn supervise(&self, job: &Job, start: &Checkpoint, mut control: Control) {
         let phase = loop {
-            let attempt = AssertUnwindSafe(|| self.attempt(job, start, &mut control));
-            match catch_unwind(attempt).unwrap_or_else(|panic| Err(Failure::from_panic(panic))) {
+            match Failure::catching(|| self.attempt(job, start, &mut control)) {
                 Ok(Ending::Finished) => break Some(Phase::Finished),
                 Ok(Ending::Stopped) => break None,
+                Ok(Ending::Moved) => {}
                 Err(Failure::Outage(cause)) => control.back_off(cause),
                 Err(Failure::Swollen(_)) if job.is_durable() && !control.small_steps => {
                     control.small_steps = true;

@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tonic::transport::server::Connected;
 use tonic::{Request, Status};
 
-use crate::Tls;
+use crate::{Shared, Tls, workers};
 
 /// Accepting fails while the process is out of file descriptors; retrying at once would spin.
 const ACCEPT_RETRY: Duration = Duration::from_millis(200);
@@ -43,9 +43,10 @@ impl Client {
     }
 }
 
-pub fn accept(
+pub(crate) fn accept(
     listener: TcpListener,
     tls: Option<Tls>,
+    shared: Arc<Shared>,
 ) -> impl Stream<Item = io::Result<Connection>> {
     let sockets = stream::unfold(listener, |listener| async {
         loop {
@@ -57,12 +58,28 @@ pub fn accept(
         }
     });
     sockets
-        .map(move |(socket, address)| open(socket, address, tls.clone()))
+        .map(move |(socket, address)| open(socket, address, tls.clone(), shared.clone()))
         .buffer_unordered(MAX_HANDSHAKES)
+        .filter_map(|opened| std::future::ready(opened.transpose()))
 }
 
-async fn open(socket: TcpStream, address: SocketAddr, tls: Option<Tls>) -> io::Result<Connection> {
+/// `None` if it is a worker's, or says nothing.
+async fn open(
+    socket: TcpStream,
+    address: SocketAddr,
+    tls: Option<Tls>,
+    shared: Arc<Shared>,
+) -> io::Result<Option<Connection>> {
     socket.set_nodelay(true)?;
+    let mut first = [0];
+    let Ok(Ok(1)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, socket.peek(&mut first)).await else {
+        return Ok(None);
+    };
+    if rillway_cluster::MARK.starts_with(&first) {
+        return workers::admit(socket, address, tls, shared)
+            .await
+            .map(|()| None);
+    }
     let io: Box<dyn Io> = match tls {
         None => Box::new(socket),
         Some(tls) => {
@@ -75,7 +92,7 @@ async fn open(socket: TcpStream, address: SocketAddr, tls: Option<Tls>) -> io::R
     };
     let session = Arc::default();
     let client = Client { address, session };
-    Ok(Connection { io, client })
+    Ok(Some(Connection { io, client }))
 }
 
 /// The session of the connection that `request` came on, with the access that its token gives.

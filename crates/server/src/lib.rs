@@ -10,6 +10,7 @@ mod tls;
 mod tokens;
 mod web;
 pub mod wire;
+mod workers;
 
 use std::io;
 use std::net::SocketAddr;
@@ -132,7 +133,7 @@ impl Server {
         });
         let router = (services().await?.into_axum_router())
             .layer(from_fn_with_state(shared.clone(), gate::admit))
-            .merge(web::router(shared));
+            .merge(web::router(shared.clone()));
         tonic::transport::Server::builder()
             .accept_http1(true)
             .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
@@ -141,7 +142,7 @@ impl Server {
             .initial_connection_window_size(4 * STREAM_WINDOW_BYTES)
             .max_frame_size(MAX_FRAME_BYTES)
             .add_routes(router.into())
-            .serve_with_incoming_shutdown(connection::accept(self.listener, tls), stop)
+            .serve_with_incoming_shutdown(connection::accept(self.listener, tls, shared), stop)
             .await?;
         Ok(())
     }

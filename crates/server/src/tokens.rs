@@ -49,11 +49,18 @@ impl Tokens {
     }
 
     pub(crate) fn admit(&self, headers: &HeaderMap, peer: SocketAddr) -> Result<Access, Refusal> {
+        self.admit_token(presented(headers).as_deref(), peer)
+    }
+
+    pub(crate) fn admit_token(
+        &self,
+        token: Option<&str>,
+        peer: SocketAddr,
+    ) -> Result<Access, Refusal> {
         if self.is_empty() {
             return Ok(Access::Full);
         }
-        let token = presented(headers).ok_or(Refusal::Missing)?;
-        self.find(&token).ok_or_else(|| {
+        self.find(token.ok_or(Refusal::Missing)?).ok_or_else(|| {
             tracing::warn!(%peer, "refused a wrong token");
             Refusal::Wrong
         })

@@ -1,25 +1,79 @@
 //! A backup is the journal's entries in one file, which needs no sled to read, the segment
 //! files and the spools.
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
+use std::{fs, io};
 
 use bytes::Bytes;
 
 use crate::directory::{self, Kind, MARKER_DRAFT, Purpose, SEGMENTS, SLED, SPOOL, WITNESS};
 use crate::error::{IoContext, Result, StateError};
 use crate::journal::{Entries, Journal, SledLedger};
+use crate::manifest::{Manifest, Owner, Slot, manifest_key};
 use crate::run::{Run, Segments};
 use crate::store::Shared;
-use crate::{manifest, spool};
+use crate::{Parcel, manifest, spool};
 
 /// A record that a restore adds, for whoever opens the directory to act on and delete.
 pub const RESTORED: &str = "restored";
 
 const EXPORT: &str = "export";
 
-pub(crate) fn write(store: &Shared, dir: &Path) -> Result<()> {
+/// A backup that is being written.
+pub struct Export<'a> {
+    store: &'a Shared,
+    segments: Arc<Segments>,
+    entries: Entries,
+}
+
+impl Export<'_> {
+    pub fn records(&self, prefix: &str) -> Vec<(String, Vec<u8>)> {
+        manifest::records(&self.entries, prefix)
+    }
+
+    pub fn delete(&mut self, key: &str) {
+        self.entries.remove(&manifest::record_key(key));
+    }
+
+    /// Gives the table `id` the key groups of `parcels`, whose files `fetch` makes.
+    pub fn add(
+        &mut self,
+        id: u64,
+        parcels: &[Parcel],
+        fetch: impl Fn(&Parcel, &Path) -> io::Result<()>,
+    ) -> Result<()> {
+        let (owner, mut manifests) = (Owner::Table(id), Vec::new());
+        for parcel in parcels {
+            let run = parcel.info(self.store.segments.next_run(), false);
+            let path = self.segments.path(run.id);
+            fetch(parcel, &path).context("fetch", &path)?;
+            directory::sync(&path)?;
+            // Before the table's own runs, where no rollback reaches.
+            let slot = Slot::default();
+            let manifest = Manifest { owner, slot, run };
+            Run::open(&self.segments, &manifest, &self.entries).verify()?;
+            manifests.push(manifest);
+        }
+        for own in manifest::manifests(&self.entries)? {
+            if own.owner == owner {
+                self.entries.remove(&manifest_key(owner, own.slot.position));
+                manifests.push(own);
+            }
+        }
+        for (position, mut manifest) in (0..).zip(manifests) {
+            manifest.slot.position = position;
+            (self.entries).insert(manifest_key(owner, position), manifest.encode());
+        }
+        directory::sync(&self.segments.dir)
+    }
+}
+
+pub(crate) fn write(
+    store: &Shared,
+    dir: &Path,
+    complete: impl FnOnce(&mut Export) -> Result<()>,
+) -> Result<()> {
     store.ensure_open()?;
     let _pause = store.segments.pause_removals();
     fill(dir, Kind::Backup, || {
@@ -28,7 +82,14 @@ pub(crate) fn write(store: &Shared, dir: &Path) -> Result<()> {
         spool::copy_all(&store.dir, dir)?;
         drop(frozen);
         copy_runs(&store.dir, &entries, dir)?;
-        let pairs: Vec<(&[u8], &[u8])> = entries.iter().map(|(k, v)| (&k[..], &v[..])).collect();
+        let mut export = Export {
+            store,
+            segments: Arc::new(Segments::new(dir, 0, 0, true)),
+            entries,
+        };
+        complete(&mut export)?;
+        let entries = export.entries.iter();
+        let pairs: Vec<(&[u8], &[u8])> = entries.map(|(k, v)| (&k[..], &v[..])).collect();
         let mut bytes = Vec::from(manifest::encode(&pairs));
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         directory::write_synced(&dir.join(EXPORT), &bytes)

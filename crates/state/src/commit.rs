@@ -113,6 +113,12 @@ impl<'a> Draft<'a> {
         if let Some(epoch) = intent.roll_back {
             self.roll_back(epoch)?;
         }
+        if let Some((generation, epoch, runs)) = &intent.refill {
+            drop(self.shelf.state_for(*generation)?);
+            self.remove(0..self.listing.runs.len());
+            runs.iter()
+                .for_each(|run| self.push(&run.0, *epoch, *epoch));
+        }
         if let Some((table, epoch)) = &intent.seal {
             let state = self.shelf.state_for(table.generation())?;
             let sealed = state
@@ -229,13 +235,13 @@ impl<'a> Draft<'a> {
 
     fn insert(&mut self, index: usize, run: &Arc<Run>, slot: Slot) {
         let owner = self.shelf.owner;
-        let manifest = manifest::encode(&Manifest {
+        let manifest = Manifest {
             owner,
             slot,
             run: run.info.clone(),
-        });
+        };
         self.edits
-            .insert(manifest_key(owner, slot.position), Some(manifest));
+            .insert(manifest_key(owner, slot.position), Some(manifest.encode()));
         if let Some(chunk) = &run.chunk {
             self.edits
                 .insert(chunk_key(run.info.id), Some(chunk.clone()));

@@ -32,7 +32,7 @@ impl fmt::Display for Owner {
 }
 
 /// A run's place in its table or log.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Slot {
     /// Higher is newer.
     pub position: u64,
@@ -46,6 +46,21 @@ pub(crate) struct Manifest {
     pub owner: Owner,
     pub slot: Slot,
     pub run: RunInfo,
+}
+
+impl Manifest {
+    pub(crate) fn encode(&self) -> Bytes {
+        match &self.run.origin {
+            Some(origin) => encode(&(self, origin)),
+            None => encode(self),
+        }
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        let (mut manifest, rest) = postcard::take_from_bytes::<Self>(bytes).map_err(damaged)?;
+        manifest.run.origin = (!rest.is_empty()).then(|| decode(rest)).transpose()?;
+        Ok(manifest)
+    }
 }
 
 fn numbered(prefix: &[u8], numbers: &[u64]) -> Vec<u8> {
@@ -79,10 +94,18 @@ pub(crate) fn with_prefix<'a>(
     (entries.range(prefix.to_vec()..)).take_while(move |(key, _)| key.starts_with(prefix))
 }
 
+/// The records whose keys start with `prefix`, in key order.
+pub(crate) fn records(entries: &Entries, prefix: &str) -> Vec<(String, Vec<u8>)> {
+    let name = |key: &[u8]| String::from_utf8_lossy(&key[1..]).into_owned();
+    (with_prefix(entries, &record_key(prefix)))
+        .map(|(key, value)| (name(key), value.to_vec()))
+        .collect()
+}
+
 /// Every manifest, by owner and then oldest first.
 pub(crate) fn manifests(entries: &Entries) -> Result<Vec<Manifest>> {
     with_prefix(entries, &[MANIFEST])
-        .map(|(_, value)| decode(value))
+        .map(|(_, value)| Manifest::decode(value))
         .collect()
 }
 
@@ -97,5 +120,9 @@ pub(crate) fn encode(value: &impl Serialize) -> Bytes {
 }
 
 fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
-    postcard::from_bytes(bytes).map_err(|error| StateError::corrupt("a manifest", error))
+    postcard::from_bytes(bytes).map_err(damaged)
+}
+
+fn damaged(error: postcard::Error) -> StateError {
+    StateError::corrupt("a manifest", error)
 }

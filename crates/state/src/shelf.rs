@@ -30,7 +30,10 @@ pub(crate) struct Listing {
 
 impl Listing {
     pub(crate) fn bytes(&self) -> u64 {
-        self.runs.iter().map(|listed| listed.run.info.bytes).sum()
+        self.runs
+            .iter()
+            .map(|listed| listed.run.info.own_bytes())
+            .sum()
     }
 
     /// The highest number that a log has had.

@@ -14,7 +14,7 @@ use crate::journal::{Edits, Entries, Journal, Ledger, Scratch, SledLedger};
 use crate::manifest::{self, CHUNK, NEXT_ID, OPENINGS, Owner, chunk_key, record_key, trimmed_key};
 use crate::run::{Run, Segments};
 use crate::shelf::{Listed, Listing, Shelf};
-use crate::{Log, Overflow, Table, TableSnapshot, Transaction, backup, commit, spool};
+use crate::{Export, Log, Overflow, Table, TableSnapshot, Transaction, backup, commit, spool};
 
 /// Holding more would only be a second copy of what is about to be written.
 const MAX_UNSEALED_BYTES: usize = 96 << 20;
@@ -65,6 +65,16 @@ impl Store {
         )
     }
 
+    /// A scratch store in a folder that earlier ones may have used. What they left is removed.
+    pub fn scratch_again(dir: &Path, memory: usize) -> Result<Self> {
+        directory::create(dir)?;
+        let lock = Lock::take(dir)?;
+        for name in [directory::SEGMENTS, directory::SPOOL] {
+            let _ = std::fs::remove_dir_all(dir.join(name));
+        }
+        Self::start(dir, memory, lock, None, Entries::new())
+    }
+
     pub(crate) fn start(
         dir: &Path,
         memory: usize,
@@ -112,14 +122,7 @@ impl Store {
     /// The records whose keys start with `prefix`, in key order.
     pub fn scan(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
         self.0.shared.ensure_open()?;
-        let (entries, prefix) = (self.0.shared.journal.entries(), record_key(prefix));
-        let records = manifest::with_prefix(&entries, &prefix).map(|(key, value)| {
-            (
-                String::from_utf8_lossy(&key[1..]).into_owned(),
-                value.to_vec(),
-            )
-        });
-        Ok(records.collect())
+        Ok(manifest::records(&self.0.shared.journal.entries(), prefix))
     }
 
     /// A number, from 1 up, that this directory has never given out. It costs a commit.
@@ -174,7 +177,20 @@ impl Store {
     /// Copies everything committed at one instant to `dir`, which must be new or empty.
     /// Commits go on meanwhile.
     pub fn backup(&self, dir: &Path) -> Result<()> {
-        backup::write(&self.0.shared, dir)
+        self.backup_with(dir, |_| Ok(()))
+    }
+
+    /// Like `backup`, where `complete` adds the state that other stores hold.
+    pub fn backup_with(
+        &self,
+        dir: &Path,
+        complete: impl FnOnce(&mut Export) -> Result<()>,
+    ) -> Result<()> {
+        backup::write(&self.0.shared, dir, complete)
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0.shared
     }
 
     /// Waits until no merge is running or waiting.

@@ -8,7 +8,7 @@ use crate::journal::Edits;
 use crate::log::Sections;
 use crate::manifest::{Owner, record_key};
 use crate::shelf::Shelf;
-use crate::{Log, Overflow, Table};
+use crate::{HeldRun, Log, Overflow, Table};
 
 /// Does nothing until it is given to [`crate::Store::commit`].
 #[derive(Default)]
@@ -25,6 +25,8 @@ pub(crate) struct Intent {
     /// The handle's generation, and the epoch.
     pub settle: Option<(u64, u64)>,
     pub roll_back: Option<u64>,
+    /// The handle's generation, the epoch, and the runs that the table has from then on.
+    pub refill: Option<(u64, u64, Vec<HeldRun>)>,
     pub appends: Vec<(u64, Sections)>,
     pub trim: Option<u64>,
     pub replacements: Vec<Replacement>,
@@ -90,6 +92,13 @@ impl Transaction {
         *settle = (*settle).max(Some((table.generation(), epoch)));
     }
 
+    /// Replaces all that a table holds at `epoch`, before anything is written to it. `runs` are in
+    /// no table yet, and those that have a key group in common are oldest first.
+    pub fn refill(&mut self, table: &Table, epoch: u64, runs: Vec<HeldRun>) {
+        self.intent(table.shelf()).refill = Some((table.generation(), epoch, runs));
+        self.settle(table, epoch);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.records.is_empty() && self.intents.is_empty() && self.drops.is_empty()
     }
@@ -100,6 +109,7 @@ impl Transaction {
             seal: None,
             settle: None,
             roll_back: None,
+            refill: None,
             appends: Vec::new(),
             trim: None,
             replacements: Vec::new(),

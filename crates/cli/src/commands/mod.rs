@@ -1,6 +1,7 @@
 //! One function for each subcommand.
 
 mod console;
+mod worker;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -21,6 +22,7 @@ use crate::repl;
 use crate::shell::{Script, Shell};
 use crate::signals::{Interrupted, stop_requested};
 use console::Console;
+pub use worker::worker;
 
 /// How long clients get to receive the end of their streams.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -43,6 +45,8 @@ pub async fn serve(args: Serve) -> Result<()> {
     let private_paths = args.security.private_files().chain([PROCESSES.into()]);
     let engine = Engine::open(Config {
         private_paths: private_paths.collect(),
+        checkpoint_store: args.checkpoint_store,
+        address: address.to_string(),
         ..args.resources.config(Some(args.data_dir), Some(allowed))
     })?;
     let console = Console::start(&engine, engine.session(), Format::Table);

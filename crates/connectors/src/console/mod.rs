@@ -6,6 +6,7 @@ use arrow::array::{Int8Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use crate::open::Definition;
+use crate::wire::{self, Batch};
 use crate::{
     Connector, ConnectorError, Encoded, Encoder, Marker, Payload, Position, Result, Sink,
     SinkRequest, Source, SourceRequest, WriteTarget,
@@ -105,8 +106,8 @@ impl Sink for ConsoleSink {
     fn commit(&mut self, payloads: Vec<Payload>, _marker: Marker) -> Result<()> {
         let batches = payloads
             .into_iter()
-            .filter_map(|payload| payload.data.downcast::<RecordBatch>().ok());
-        batches.for_each(|batch| (self.request.console)(*batch));
+            .filter_map(|payload| *payload.data.downcast::<Option<Batch>>().ok()?);
+        batches.for_each(|batch| (self.request.console)(batch.0));
         Ok(())
     }
 }
@@ -117,23 +118,27 @@ struct ConsoleEncoder {
 
 impl Encoder for ConsoleEncoder {
     fn encode(&self, batch: &RecordBatch, diffs: Option<&[i8]>) -> Result<Encoded> {
-        let payload = if self.shows {
-            let shown =
-                diffs.map_or_else(|| Ok(batch.clone()), |diffs| with_diffs(batch, diffs))?;
-            Payload {
-                bytes: shown.get_array_memory_size(),
-                data: Box::new(shown),
-            }
-        } else {
-            Payload {
-                bytes: 0,
-                data: Box::new(()),
-            }
+        let shown = match diffs {
+            _ if !self.shows => None,
+            Some(diffs) => Some(with_diffs(batch, diffs)?),
+            None => Some(batch.clone()),
+        };
+        let payload = Payload {
+            bytes: shown.as_ref().map_or(0, RecordBatch::get_array_memory_size),
+            data: Box::new(shown.map(Batch)),
         };
         Ok(Encoded {
             payload,
             refused: Vec::new(),
         })
+    }
+
+    fn pack(&self, payload: Payload) -> Result<Vec<u8>> {
+        wire::pack::<Option<Batch>>(payload)
+    }
+
+    fn unpack(&self, packed: &[u8]) -> Result<Payload> {
+        wire::unpack::<Option<Batch>>(packed)
     }
 }
 

@@ -186,6 +186,14 @@ impl Connector for Cosmos {
         Ok(Box::new(CosmosSource::open(&self.0, request)?))
     }
 
+    fn is_divisible(&self) -> bool {
+        true
+    }
+
+    fn unite(&self, positions: &[&Position]) -> Option<Position> {
+        Place::unite(positions)
+    }
+
     fn sink(&self, request: SinkRequest) -> Result<Box<dyn Sink>> {
         Ok(Box::new(CosmosSink::open(&self.0, request)?))
     }

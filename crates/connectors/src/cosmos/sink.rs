@@ -22,7 +22,7 @@ use crate::files::store::create_folder;
 use crate::io::block_on;
 use crate::{
     ConnectorError, Encoded, Encoder, Marker, OnRejected, Payload, Rejected, Result, Sink,
-    SinkRequest,
+    SinkRequest, wire,
 };
 
 const REQUESTS_AT_ONCE: usize = 32;
@@ -106,6 +106,17 @@ impl Encoder for DocumentEncoder {
         let data = Box::new(writes);
         let payload = Payload { data, bytes };
         Ok(Encoded { payload, refused })
+    }
+
+    /// As JSON, since a document has no fixed shape.
+    fn pack(&self, payload: Payload) -> Result<Vec<u8>> {
+        serde_json::to_vec(&wire::open::<Vec<Write>>(payload)?).map_err(wire::garbled)
+    }
+
+    fn unpack(&self, packed: &[u8]) -> Result<Payload> {
+        let writes: Vec<Write> = serde_json::from_slice(packed).map_err(wire::garbled)?;
+        let (data, bytes) = (Box::new(writes), packed.len());
+        Ok(Payload { data, bytes })
     }
 }
 

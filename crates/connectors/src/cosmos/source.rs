@@ -17,8 +17,8 @@ use super::container::{Container, MADE_AGAIN, failure, lost_place, within_patien
 use super::feed::{Feed, FeedSettings, Fetched, Page, Start};
 use super::{Table, changes};
 use crate::{
-    Chunk, ConnectorError, Limit, Partition, PartitionId, PartitionState, Position, Result, Source,
-    SourceRequest, Waker, io,
+    Chunk, ConnectorError, Limit, Partition, PartitionId, PartitionState, Position, Result, Share,
+    Source, SourceRequest, Waker, io,
 };
 
 /// Each poll of a quiet range costs request units.
@@ -73,6 +73,15 @@ impl Place {
         })
     }
 
+    pub fn unite(positions: &[&Position]) -> Option<Position> {
+        let mut places = (positions.iter()).map(|part| serde_json::from_slice::<Self>(part).ok());
+        let mut whole = places.next()??;
+        for place in places {
+            whole.ranges.extend(place?.ranges);
+        }
+        Some(whole.encode())
+    }
+
     pub fn encode(&self) -> Position {
         serde_json::to_vec(self).expect("strings and lists are JSON")
     }
@@ -112,6 +121,7 @@ pub struct CosmosSource {
     place: Place,
     /// In the order of `place.ranges`.
     ranges: Vec<Range>,
+    share: Share,
     next_id: PartitionId,
     wake: Waker,
     mark: (Instant, i64),
@@ -124,8 +134,11 @@ pub struct CosmosSource {
 
 impl CosmosSource {
     pub fn open(table: &Arc<Table>, request: SourceRequest) -> Result<Self> {
-        let place: Place = serde_json::from_slice(&request.position)
+        let mut place: Place = serde_json::from_slice(&request.position)
             .map_err(|_| ConnectorError::damaged_position(&table.layout.owner))?;
+        let ranges = std::mem::take(&mut place.ranges).into_iter().enumerate();
+        let own = ranges.filter(|(number, _)| request.share.includes(*number));
+        place.ranges.extend(own.map(|(_, range)| range));
         let container = table.address.open()?;
         if container.id != place.container {
             return Err(lost_place(&container.name, MADE_AGAIN));
@@ -141,7 +154,8 @@ impl CosmosSource {
             container,
             place,
             ranges: Vec::new(),
-            next_id: 0,
+            share: request.share,
+            next_id: request.share.index as PartitionId,
             wake: request.wake,
             mark: (Instant::now(), 0),
             turn: 0,
@@ -166,7 +180,7 @@ impl CosmosSource {
                 before_mark,
                 ended_at_mark: false,
             });
-            self.next_id += 1;
+            self.next_id += self.share.of as PartitionId;
             let feed = (self.place).feed(cursor.clone(), &self.container, self.table.feed);
             let task = fetch(feed, sender, hurry, self.wake.clone());
             self.fetching.spawn_on(task, io::runtime().handle());
@@ -283,7 +297,11 @@ impl Source for CosmosSource {
     }
 
     fn mark_trigger(&mut self) -> Result<()> {
-        let share = |items: u32| (items as usize).div_ceil(self.ranges.len());
+        let share = |items: u32| {
+            self.share
+                .part_of(items as usize)
+                .div_ceil(self.ranges.len().max(1))
+        };
         self.mark_within(self.table.feed.items_per_trigger.map_or(usize::MAX, share));
         Ok(())
     }

@@ -7,7 +7,9 @@ use arrow::datatypes::FieldRef;
 use super::dialect::Dialect;
 use super::session::{Answer, Fault};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct TableName {
     pub schema: Option<String>,
     pub table: String,

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use glob::Pattern;
 use rillway_text::micros_since_epoch;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::store::{Blob, Listing, Store};
@@ -16,7 +17,7 @@ use crate::{Options, PathPolicy, Result};
 const MAX_ALTERNATIVES: usize = 1000;
 
 /// How long ago a file changed.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Age {
     Fresh,
     OverASecond,
@@ -33,7 +34,7 @@ impl Age {
     }
 }
 
-#[derive(Clone, Hash)]
+#[derive(Clone, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Listed {
     /// A hash of the path below the table's folder, so that the folder can move.
     pub id: u64,

@@ -22,11 +22,11 @@ pub use infer::{infer_columns, with_folder_columns};
 use crate::open::Definition;
 use crate::records::{RowLayout, timestamp_type};
 use crate::{
-    Connector, ConnectorError, Options, Position, Result, Seek, Sink, SinkRequest, Source,
-    SourceRequest, WriteTarget,
+    Borrower, Connector, ConnectorError, Options, Position, Result, Seek, Sink, SinkRequest,
+    Source, SourceRequest, WriteTarget,
 };
 use listing::Folder;
-use read::{FileSource, ReadOptions};
+use read::{FileBorrower, FileSource, ReadOptions};
 use text_format::TextFormat;
 use write::{FileSink, WriteOptions};
 
@@ -195,6 +195,10 @@ impl Connector for Files {
 
     fn source(&self, request: SourceRequest) -> Result<Box<dyn Source>> {
         Ok(Box::new(FileSource::open(self.0.clone(), request)?))
+    }
+
+    fn borrower(&self, projection: &[usize]) -> Option<Box<dyn Borrower>> {
+        Some(Box::new(FileBorrower::new(self.0.clone(), projection)))
     }
 
     fn sink(&self, request: SinkRequest) -> Result<Box<dyn Sink>> {

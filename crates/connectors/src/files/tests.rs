@@ -33,6 +33,7 @@ fn spec(path: &Path, extra: &[(&str, &str)]) -> TableSpec {
             .collect(),
         timezone: chrono_tz::UTC,
         paths: PathPolicy {
+            base: Default::default(),
             allowed: Some(vec![path.into()]),
             denied: vec![path.join("data")],
         },
@@ -41,6 +42,7 @@ fn spec(path: &Path, extra: &[(&str, &str)]) -> TableSpec {
 
 fn source(table: &Arc<dyn Connector>, position: Position) -> Result<Box<dyn Source>> {
     table.source(SourceRequest {
+        share: crate::Share::WHOLE,
         projection: vec![0],
         position,
         idle_timeout: Default::default(),

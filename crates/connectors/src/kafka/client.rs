@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fancy_regex::Regex;
 use parking_lot::Mutex;
@@ -14,6 +14,7 @@ use rdkafka::message::{DeliveryResult, Message};
 use rdkafka::producer::ProducerContext;
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::pool::Identity;
 use crate::open::Definition;
 use crate::{ConnectorError, Options, Result};
 
@@ -22,6 +23,9 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// How long a running source or sink waits for the brokers before it reports an outage.
 pub const OUTAGE: Duration = Duration::from_secs(10);
+
+/// librdkafka reports an error that lasts only every 30 s.
+const EXPLAINS_FOR: Duration = Duration::from_secs(40);
 
 /// The Java client's names, and librdkafka's for the same.
 const TRANSLATED: [(&str, &str); 9] = [
@@ -155,6 +159,16 @@ impl ClientSettings {
         protocol.to_lowercase().starts_with("sasl") && self.get("sasl.password").is_none()
     }
 
+    /// The same for all tables whose clients would be alike, under `fixed`.
+    pub fn identity(&self, fixed: &[(&str, &str)]) -> Identity {
+        let mut given = self.given.clone();
+        given.sort();
+        let own = [("bootstrap.servers", self.servers.as_str())].into_iter();
+        let own = own.chain(fixed.iter().copied());
+        given.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        given
+    }
+
     /// The table's options override `defaults`, and `fixed` overrides them.
     pub fn create<T: FromClientConfigAndContext<Context>>(
         &self,
@@ -189,11 +203,10 @@ impl ClientSettings {
 
     /// `context` may know more than `cause`, which is often only a time-out.
     pub fn unavailable(&self, cause: impl Display, context: &Context) -> ConnectorError {
-        let detail = context
-            .last_error
-            .lock()
-            .take()
-            .map(|(_, detail)| format!(" ({detail})"))
+        let last = context.last_error.lock();
+        let detail = (last.as_ref())
+            .filter(|(.., time)| time.elapsed() < EXPLAINS_FOR)
+            .map(|(_, detail, _)| format!(" ({detail})"))
             .unwrap_or_default();
         ConnectorError::Unavailable(format!(
             "{}: Kafka at {}: {cause}{detail}. Check that the brokers are up, and the table's kafka.* options",
@@ -253,14 +266,14 @@ pub fn serve_events(consumer: &Consumer) {
 
 #[derive(Default)]
 pub struct Context {
-    last_error: Mutex<Option<(RDKafkaErrorCode, String)>>,
+    last_error: Mutex<Option<(RDKafkaErrorCode, String, Instant)>>,
     /// The first record that was not delivered: the cause and the topic.
     pub undelivered: Mutex<Option<(KafkaError, String)>>,
 }
 
 impl Context {
     pub fn last_error(&self) -> Option<RDKafkaErrorCode> {
-        self.last_error.lock().as_ref().map(|(code, _)| *code)
+        self.last_error.lock().as_ref().map(|(code, ..)| *code)
     }
 }
 
@@ -274,10 +287,10 @@ impl ClientContext for Context {
         let code = error.rdkafka_error_code().unwrap_or(Fail);
         let mut last = self.last_error.lock();
         // A refused login or certificate explains the broken connection that follows it.
-        let is_explained =
-            code == BrokerTransportFailure && matches!(*last, Some((Authentication | SSL, _)));
+        let is_explained = code == BrokerTransportFailure
+            && matches!(*last, Some((Authentication | SSL, _, time)) if time.elapsed() < EXPLAINS_FOR);
         if code != AllBrokersDown && !is_explained {
-            *last = Some((code, reason.to_owned()));
+            *last = Some((code, reason.to_owned(), Instant::now()));
         }
     }
 }

@@ -13,6 +13,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::KafkaTable;
 use super::client::{Consumer, REQUEST_TIMEOUT, serve_events};
 use super::native::{self, Owner, PartitionQueue, Topic};
+use super::pool::Pool;
 use crate::{ConnectorError, Result, Waker};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -43,6 +44,7 @@ pub struct Survey {
 pub struct Cluster {
     table: Arc<KafkaTable>,
     consumer: Arc<Consumer>,
+    timeout: Duration,
 }
 
 impl Cluster {
@@ -51,6 +53,38 @@ impl Cluster {
         defaults: &[(&str, &str)],
         fixed: &[(&str, &str)],
     ) -> Result<Self> {
+        Ok(Self::on(
+            table,
+            Self::client(table, defaults, fixed)?.into(),
+        ))
+    }
+
+    /// On a client that other tables use too, so it must fetch nothing.
+    pub fn shared(table: &Arc<KafkaTable>, fixed: &[(&str, &str)]) -> Result<Self> {
+        static CLIENTS: Pool<Consumer> = Pool::new();
+        let make = || Self::client(table, &[], fixed);
+        let client = CLIENTS.get_or_make(table.client.identity(fixed), make)?;
+        Ok(Self::on(table, client))
+    }
+
+    fn on(table: &Arc<KafkaTable>, consumer: Arc<Consumer>) -> Self {
+        Self {
+            table: table.clone(),
+            consumer,
+            timeout: REQUEST_TIMEOUT,
+        }
+    }
+
+    /// The same, with another limit on each request.
+    pub fn waiting(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    fn client(
+        table: &KafkaTable,
+        defaults: &[(&str, &str)],
+        fixed: &[(&str, &str)],
+    ) -> Result<Consumer> {
         let own_defaults = [
             // A fetch that waits on quiet partitions also delays the busy ones on that broker.
             ("fetch.wait.max.ms", "25"),
@@ -64,14 +98,10 @@ impl Cluster {
             ("enable.partition.eof", "true"),
             ("allow.auto.create.topics", "false"),
         ];
-        let consumer = table.client.create(
+        table.client.create(
             &[&own_defaults, defaults].concat(),
             &[&own_fixed, fixed].concat(),
-        )?;
-        Ok(Self {
-            table: table.clone(),
-            consumer: Arc::new(consumer),
-        })
+        )
     }
 
     pub fn serve_events(&self) {
@@ -86,7 +116,7 @@ impl Cluster {
     }
 
     pub fn survey(&self) -> Result<Survey> {
-        self.survey_within(REQUEST_TIMEOUT)
+        self.survey_within(self.timeout)
             .map_err(|error| self.unavailable(error))
     }
 
@@ -128,7 +158,7 @@ impl Cluster {
     }
 
     pub fn settings(&self, of: Owner) -> HashMap<String, String> {
-        native::settings(&self.consumer, of, REQUEST_TIMEOUT)
+        native::settings(&self.consumer, of, self.timeout)
     }
 
     /// Those of `names` that exist.
@@ -136,7 +166,7 @@ impl Cluster {
         if names.is_empty() {
             return Ok(Vec::new());
         }
-        native::describe_topics(&self.consumer, names, REQUEST_TIMEOUT)
+        native::describe_topics(&self.consumer, names, self.timeout)
             .map_err(|cause| self.unavailable(cause))
     }
 
@@ -191,7 +221,7 @@ impl Cluster {
         if request.count() == 0 {
             return Ok(offsets);
         }
-        let answers = self.consumer.offsets_for_times(request, REQUEST_TIMEOUT);
+        let answers = self.consumer.offsets_for_times(request, self.timeout);
         for answer in answers.map_err(|error| self.unavailable(error))?.elements() {
             let partition = TopicPartition {
                 topic: answer.topic().into(),
@@ -207,13 +237,27 @@ impl Cluster {
         Ok(offsets)
     }
 
+    pub fn publish_offsets(&self, group: &str, offsets: &[(TopicPartition, i64)]) -> Result<()> {
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        let offsets = (offsets.iter()).map(|(partition, next)| (partition, Offset::Offset(*next)));
+        native::set_offsets(
+            &self.consumer,
+            group,
+            &partition_list(offsets),
+            self.timeout,
+        )
+        .map_err(|cause| self.unavailable(cause))
+    }
+
     pub fn fetch(&self, from: &TopicPartition, offset: i64, wake: Waker) -> Result<PartitionQueue> {
         PartitionQueue::start(&self.consumer, &from.topic, from.partition, offset, wake)
             .map_err(|error| self.unavailable(format!("{from}: {error}")))
     }
 }
 
-pub fn partition_list<'a>(
+fn partition_list<'a>(
     offsets: impl Iterator<Item = (&'a TopicPartition, Offset)>,
 ) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();

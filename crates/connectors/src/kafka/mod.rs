@@ -6,6 +6,7 @@ mod cluster;
 pub mod debezium;
 mod key;
 mod native;
+mod pool;
 mod read;
 mod row;
 #[cfg(test)]
@@ -232,6 +233,14 @@ impl Connector for Kafka {
 
     fn source(&self, request: SourceRequest) -> Result<Box<dyn Source>> {
         Ok(Box::new(read::KafkaSource::open(self.0.clone(), request)?))
+    }
+
+    fn is_divisible(&self) -> bool {
+        true
+    }
+
+    fn unite(&self, positions: &[&Position]) -> Option<Position> {
+        read::unite(&self.0, positions)
     }
 
     fn sink(&self, request: SinkRequest) -> Result<Box<dyn Sink>> {

@@ -37,6 +37,11 @@ pub trait Records: Send + Sync + 'static {
     fn skipped(&self, absent: u64) -> u64 {
         absent
     }
+
+    /// See `Chunk::loan`.
+    fn loan(&self) -> Option<Vec<u8>> {
+        None
+    }
 }
 
 pub struct RecordChunk<R> {
@@ -158,6 +163,10 @@ impl<R: Records> Chunk for RecordChunk<R> {
 
     fn bytes(&self) -> usize {
         self.records.bytes()
+    }
+
+    fn loan(&self) -> Option<Vec<u8>> {
+        self.records.loan()
     }
 
     fn decode(&self) -> Result<Decoded> {

@@ -244,6 +244,7 @@ mod tests {
         let table = table.unwrap().connector;
         let (wake, woken) = std::sync::mpsc::channel();
         let request = SourceRequest {
+            share: crate::Share::WHOLE,
             projection: vec![0],
             position: table.start_position(false).unwrap(),
             idle_timeout: Default::default(),

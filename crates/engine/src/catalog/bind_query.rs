@@ -10,6 +10,7 @@ use rillway_sql::{InsertTarget, MaterializedViewDefinition, QueryDefinition, Tri
 use super::bind_table::CHANGE_RETENTION;
 use super::{Binder, Bound, Catalog, Identity, QueryEntry, Scope, TableEntry};
 use crate::options::{self, QueryOptions, take_duration};
+use crate::recipe::Recipe;
 use crate::{Error, Result};
 
 /// A table that a statement writes.
@@ -286,6 +287,8 @@ impl Binder<'_> {
                 .trigger
                 .map_or(trigger, |altered| altered.0),
             workers: settings.parallelism.unwrap_or(shared.workers),
+            parallelism: settings.parallelism,
+            recipe: Recipe::write(shared, self.scope.catalog, record)?,
             dead_letter: settings.dead_letter,
             skip: record.alterations.skip.clone(),
             cache: settings.cache,

@@ -16,7 +16,7 @@ use super::{Bound, Catalog, TableEntry};
 use crate::options::Pairs;
 use crate::progress::Meters;
 use crate::reader::{LeftOut, TableReader};
-use crate::{Access, Error, Result, Shared, queries_table};
+use crate::{Access, Error, Result, Shared, status_tables};
 use file_tables::FileTables;
 
 pub(crate) struct Scope<'a> {
@@ -72,11 +72,8 @@ impl<'a> Scope<'a> {
 
 impl rillway_plan::Catalog for Scope<'_> {
     fn relation(&self, name: &str) -> Option<Relation> {
-        if name == queries_table::NAME {
-            return Some(Relation::Table(Arc::new(plain_table(
-                name,
-                queries_table::schema(),
-            ))));
+        if let Some(schema) = status_tables::schema(name) {
+            return Some(Relation::Table(Arc::new(plain_table(name, schema))));
         }
         match self.bound(name) {
             Some(Bound::View(view)) => Some(Relation::View(view.clone())),
@@ -108,7 +105,7 @@ impl rillway_plan::Catalog for Scope<'_> {
             .chain(self.catalog.system.keys());
         names
             .cloned()
-            .chain([queries_table::NAME.to_owned()])
+            .chain(status_tables::NAMES.map(str::to_owned))
             .collect()
     }
 
@@ -138,7 +135,7 @@ impl rillway_plan::Catalog for Scope<'_> {
     ) -> Result<Arc<dyn TableProvider>, PlanError> {
         let invalid = |error: Error| PlanError::invalid(error.message);
         let Some(entry) = self.table(table) else {
-            let rows = queries_table::rows(self.shared, self.catalog).map_err(invalid)?;
+            let rows = status_tables::rows(table, self.shared, self.catalog).map_err(invalid)?;
             return Ok(Arc::new(MemTable::try_new(
                 rows.schema(),
                 vec![vec![rows]],

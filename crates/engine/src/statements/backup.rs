@@ -9,6 +9,6 @@ pub(crate) fn backup(shared: &Shared, path: &str) -> Result<Response> {
         .paths
         .check(Path::new(path))
         .map_err(|error| Error::invalid(format!("'{path}': {error}")))?;
-    shared.runtime.store.backup(&directory)?;
+    shared.runtime.backup(&directory)?;
     Ok(Response::done("BACKUP", Vec::new()))
 }

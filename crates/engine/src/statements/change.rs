@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rillway_runtime::{Checkpoint, Relation};
+use rillway_runtime::{Checkpoint, Job, Relation};
 use rillway_state::Transaction;
 
 use crate::catalog::{Catalog, Object, load_floor, store_floor};
@@ -22,6 +22,14 @@ pub(super) struct Edit {
 impl Edit {
     fn relation_ids(&self) -> [Option<u64>; 2] {
         [&self.old, &self.new].map(|object| object.as_ref()?.record.relation)
+    }
+
+    /// The new job and the checkpoint of a query that keeps its state on other workers.
+    fn rescaled(&self) -> Option<(&Job, u64)> {
+        let (old, new) = (self.old.as_ref()?, self.new.as_ref()?);
+        let (before, job) = (&old.query()?.job, &new.query()?.job);
+        let kept = (old.record.checkpoint).filter(|id| new.record.checkpoint == Some(*id))?;
+        (before.parallelism != job.parallelism).then_some((job, kept))
     }
 
     fn discarded_rows(&self) -> Option<&Arc<Relation>> {
@@ -65,6 +73,9 @@ impl Edit {
 
 pub(super) fn apply(shared: &Shared, edits: &[Edit]) -> Result<()> {
     let names = || edits.iter().map(|edit| edit.name.as_str());
+    for (job, checkpoint) in edits.iter().filter_map(Edit::rescaled) {
+        shared.runtime.prepare_move(job, checkpoint);
+    }
     shared
         .runs
         .stop(names(), edits.iter().any(|edit| edit.new.is_some()));

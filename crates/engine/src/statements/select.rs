@@ -119,6 +119,8 @@ pub(crate) fn stream(
         destination: Destination::Client(sender),
         trigger: emit.trigger,
         workers: shared.workers,
+        parallelism: None,
+        recipe: None,
         dead_letter: false,
         skip: Vec::new(),
         cache: None,

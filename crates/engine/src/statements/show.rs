@@ -6,7 +6,7 @@ use rillway_plan::{Catalog as _, Relation, Table};
 use rillway_sql::{ObjectKind, Show, redact};
 
 use crate::catalog::{Bound, ExternalColumns, Object, Scope};
-use crate::{Error, Response, Result, options, queries_table};
+use crate::{Error, Response, Result, options, status_tables};
 
 pub(crate) fn show(scope: &Scope, what: Show) -> Result<Response> {
     let catalog = scope.catalog;
@@ -31,7 +31,11 @@ pub(crate) fn show(scope: &Scope, what: Show) -> Result<Response> {
         Show::Functions => list(&[ObjectKind::Function], "definition", |o| {
             redact(&o.record.text.sql)
         }),
-        Show::Queries => Ok(Response::rows(queries_table::rows(scope.shared, catalog)?)),
+        Show::Queries => Ok(Response::rows(status_tables::rows(
+            status_tables::QUERIES,
+            scope.shared,
+            catalog,
+        )?)),
         Show::Create(name) => {
             let text = &catalog.get("object", &name)?.record.text;
             let setting =

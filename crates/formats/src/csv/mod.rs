@@ -15,7 +15,7 @@ pub use guess::TypeGuess;
 
 use crate::Malformed;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Dialect {
     /// Not empty.
     pub separator: String,

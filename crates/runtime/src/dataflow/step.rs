@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rillway_connectors::{Chunk, Partition, Payload};
+use rillway_connectors::{Chunk, Original, Partition, Payload};
 use rillway_operators::{Cause, Tick};
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,7 @@ use crate::NodeWork;
 use crate::clock::{Clocks, Observation};
 use crate::set_aside::SetAsideRow;
 
+#[derive(Clone)]
 pub(crate) struct ScanChunk {
     pub scan: usize,
     pub chunk: Arc<dyn Chunk>,
@@ -27,20 +28,37 @@ pub(crate) struct Slice {
 }
 
 /// What to do with operator state after a step.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Save {
     pub epoch: u64,
     pub evict: bool,
 }
 
-pub(crate) struct Step {
-    pub slice: Slice,
+/// What every process is told of a step.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Cue {
     /// A query's first step reads its constant rows.
     pub first: bool,
-    /// Its watermark is still the one before the step.
-    pub opening: Tick,
+    /// Before the step.
+    pub watermark: i64,
+    pub now: i64,
+    pub emit: bool,
     pub save: Option<Save>,
-    clocks: Arc<Mutex<Clocks>>,
+    /// The watermark after it, where earlier steps have settled that.
+    pub closing_to: Option<i64>,
+    /// In all processes.
+    pub chunks: usize,
+}
+
+/// The query's clocks, and each scan's partitions after the step.
+type Timekeeping = (Arc<Mutex<Clocks>>, Vec<Vec<Partition>>);
+
+pub(crate) struct Step {
+    pub cue: Cue,
+    /// Those that this process decodes, by their place in the step.
+    chunks: Vec<(usize, ScanChunk)>,
+    /// On the coordinator.
+    time: Option<Timekeeping>,
     unclaimed: AtomicUsize,
     observations: Mutex<Vec<Observation>>,
     watermark: OnceLock<i64>,
@@ -49,48 +67,66 @@ pub(crate) struct Step {
 }
 
 impl Step {
-    pub fn new(
-        slice: Slice,
-        first: bool,
-        opening: Tick,
-        save: Option<Save>,
-        clocks: Arc<Mutex<Clocks>>,
-        closing_to: Option<i64>,
-    ) -> Self {
+    pub fn new(cue: Cue, chunks: Vec<(usize, ScanChunk)>, time: Option<Timekeeping>) -> Self {
         Self {
-            slice,
-            first,
-            opening,
-            save,
-            clocks,
+            cue,
+            chunks,
+            time,
             unclaimed: AtomicUsize::new(0),
             observations: Mutex::default(),
-            watermark: closing_to.map_or_else(OnceLock::new, OnceLock::from),
+            watermark: cue.closing_to.map_or_else(OnceLock::new, OnceLock::from),
             behind: AtomicUsize::new(usize::MAX),
         }
     }
 
-    /// The next chunk that no worker has taken, so a slow worker delays a step by one at most.
-    pub fn claim(&self) -> Option<(usize, &ScanChunk)> {
-        let index = self.unclaimed.fetch_add(1, Ordering::Relaxed);
-        Some((index, self.slice.chunks.get(index)?))
+    pub fn own_chunks(&self) -> usize {
+        self.chunks.len()
     }
 
-    pub fn observe(&self, observation: Observation) {
-        self.observations.lock().push(observation);
+    /// `None` if another process decodes it.
+    pub fn chunk(&self, place: usize) -> Option<&ScanChunk> {
+        let index = self.chunks.binary_search_by_key(&place, |(own, _)| *own);
+        Some(&self.chunks[index.ok()?].1)
+    }
+
+    /// The next chunk that no worker has taken, so a slow worker delays a step by one at most.
+    pub fn claim(&self) -> Option<&(usize, ScanChunk)> {
+        (self.chunks).get(self.unclaimed.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub fn observe(&self, observations: impl IntoIterator<Item = Observation>) {
+        self.observations.lock().extend(observations);
+    }
+
+    pub fn take_observations(&self) -> Vec<Observation> {
+        std::mem::take(&mut *self.observations.lock())
+    }
+
+    /// Takes the coordinator's word for the watermark.
+    pub fn close_to(&self, watermark: i64) {
+        self.watermark.get_or_init(|| watermark);
+    }
+
+    pub fn opening(&self) -> Tick {
+        Tick {
+            late_before: self.cue.watermark,
+            watermark: self.cue.watermark,
+            now: self.cue.now,
+            emit: self.cue.emit,
+        }
     }
 
     /// The clocks after the step. Valid once every worker has finished decoding.
     pub fn closing(&self) -> Tick {
-        let watermark = *self.watermark.get_or_init(|| {
-            let observations = std::mem::take(&mut *self.observations.lock());
-            self.clocks
-                .lock()
-                .advance(observations, &self.slice.partitions)
+        let watermark = *self.watermark.get_or_init(|| match &self.time {
+            Some((clocks, partitions)) => {
+                clocks.lock().advance(self.take_observations(), partitions)
+            }
+            None => self.cue.watermark,
         });
         Tick {
             watermark,
-            ..self.opening
+            ..self.opening()
         }
     }
 
@@ -99,7 +135,7 @@ impl Step {
     pub fn tick_of(&self, round: usize) -> Tick {
         let closing = self.closing();
         match self.behind.load(Ordering::SeqCst) < round {
-            true => self.opening,
+            true => self.opening(),
             false => closing,
         }
     }
@@ -124,7 +160,7 @@ pub(crate) struct Order {
 }
 
 /// Why a row was left out, which decides whether its query may go on.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Grounds {
     Late,
     /// It is of no use, and is no reason to stop.
@@ -145,6 +181,7 @@ impl From<Cause> for Grounds {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Rejection {
     pub order: Order,
     pub grounds: Grounds,
@@ -153,10 +190,37 @@ pub(crate) struct Rejection {
     pub row: SetAsideRow,
 }
 
-#[derive(Default)]
+impl Rejection {
+    pub(super) fn new(
+        order: Order,
+        grounds: Grounds,
+        reason: &str,
+        (scan, original): (Option<usize>, Original),
+    ) -> Self {
+        Self {
+            order,
+            grounds,
+            scan,
+            row: SetAsideRow::new(grounds == Grounds::Late, original, reason.to_owned()),
+        }
+    }
+}
+
+/// Rows that were set aside in another process than the one that holds their records.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Untraced {
+    pub order: Order,
+    pub grounds: Grounds,
+    pub reason: String,
+    pub origins: Vec<u64>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Report {
+    #[serde(skip)]
     pub payloads: Vec<(Order, Payload)>,
     pub rejections: Vec<Rejection>,
+    pub untraced: Vec<Untraced>,
     pub rows_in: u64,
     pub rows_out: u64,
     pub rows_future: u64,
@@ -170,6 +234,7 @@ impl Report {
     pub fn merge(mut self, other: Self) -> Self {
         self.payloads.extend(other.payloads);
         self.rejections.extend(other.rejections);
+        self.untraced.extend(other.untraced);
         self.rows_in += other.rows_in;
         self.rows_out += other.rows_out;
         self.rows_future += other.rows_future;

@@ -2,43 +2,76 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use arrow::array::{AsArray, UInt32Array};
-use rillway_connectors::{Chunk, Encoded, Encoder};
+use rillway_connectors::{Chunk, Encoded, Encoder, Original};
 use rillway_keyed::{Backing, Pacing, key_groups, owner};
 use rillway_operators::{
     Operator, OperatorError, Output, Placement, Routing, Rows, SetAside, Tick,
 };
 use rillway_plan::{EmitMode, Node, NodeId};
+use rillway_state::Table;
 
-use super::exchange::{Exchange, Packet};
+use super::exchange::Delivery;
 use super::fan_out::FanOut;
 use super::origins;
-use super::step::{Grounds, Order, Rejection, Report, ScanChunk, Step};
+use super::post::Post;
+use super::step::{Grounds, Order, Rejection, Report, ScanChunk, Step, Untraced};
 use super::topology::{Edge, Topology};
 use crate::clock::{Observation, Span};
-use crate::set_aside::SetAsideRow;
-use crate::{Failure, NodeWork, Result};
+use crate::{Failure, Job, NodeWork, Result, Runtime};
+
+/// How much stored state an operator loads in one step, on one worker, to close it.
+const CLOSING_BYTES: usize = 2 << 20;
 
 /// What all workers of an attempt share.
 pub(crate) struct Blueprints {
     pub topology: Arc<Topology>,
     /// By node.
-    pub backings: Vec<Option<Arc<dyn Backing>>>,
-    pub restored: Option<Tick>,
+    backings: Vec<Option<Arc<dyn Backing>>>,
+    restored: Option<Tick>,
     /// How much stored state a cache may load in one step, to close it.
-    pub closing_bytes: usize,
+    closing_bytes: usize,
     /// For each worker.
-    pub fan_out_bytes: usize,
-    pub encoder: Arc<dyn Encoder>,
+    fan_out_bytes: usize,
+    encoder: Arc<dyn Encoder>,
+}
+
+impl Blueprints {
+    /// `tables` are those of the stateful operators, as they were at the epoch, watermark and time
+    /// in `restored`.
+    pub fn new<'a>(
+        runtime: &Runtime,
+        job: &Job,
+        topology: Arc<Topology>,
+        mut tables: impl Iterator<Item = &'a Table>,
+        (epoch, watermark, now): (u64, i64, i64),
+        workers: usize,
+        encoder: &Arc<dyn Encoder>,
+    ) -> Self {
+        let backings = job.plan.nodes.iter().map(|node| {
+            let table = node.state_signature().and_then(|_| tables.next())?;
+            Some(Arc::new(table.clone()) as Arc<dyn Backing>)
+        });
+        Self {
+            topology,
+            backings: backings.collect(),
+            restored: (epoch > 0).then_some(Tick {
+                late_before: watermark,
+                watermark,
+                now,
+                emit: true,
+            }),
+            closing_bytes: CLOSING_BYTES.min(job.cache.unwrap_or(usize::MAX)),
+            fan_out_bytes: runtime.memory.budget.fan_out(workers),
+            encoder: encoder.clone(),
+        }
+    }
 }
 
 pub(super) struct Worker {
-    timely: timely::worker::Worker,
-    /// The one at `n` feeds round `n + 1`.
-    exchanges: Vec<Exchange>,
+    index: usize,
     /// By node.
     operators: Vec<Option<Box<dyn Operator>>>,
     pacing: Arc<Pacing>,
@@ -48,11 +81,8 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub fn new(mut timely: timely::worker::Worker, shared: &Blueprints) -> Result<Self> {
+    pub fn new(index: usize, workers: usize, shared: &Blueprints) -> Result<Self> {
         let topology = shared.topology.clone();
-        let exchanges = (0..topology.exchanges())
-            .map(|_| Exchange::new(&mut timely))
-            .collect();
         let pacing = Arc::new(Pacing::new(shared.closing_bytes));
         let nodes = topology.plan.nodes.iter().zip(&shared.backings);
         let operators = nodes.map(|(node, backing)| {
@@ -60,8 +90,8 @@ impl Worker {
                 return Ok(None);
             };
             let placement = Placement {
-                worker: timely.index(),
-                workers: timely.peers(),
+                worker: index,
+                workers,
                 backing: backing.clone(),
                 restored: shared.restored,
                 pacing: pacing.clone(),
@@ -70,8 +100,7 @@ impl Worker {
         });
         let operators = operators.collect::<Result<_>>()?;
         Ok(Self {
-            timely,
-            exchanges,
+            index,
             operators,
             pacing,
             topology,
@@ -80,13 +109,12 @@ impl Worker {
         })
     }
 
-    /// Gives `None` if a sibling failed.
-    pub fn run(&mut self, step: &Step, cancelled: &AtomicBool) -> Result<Option<Report>> {
+    pub fn run(&mut self, step: &Step, post: &mut Post) -> Result<Report> {
         rillway_failpoint::reach("worker.step")?;
         let topology = self.topology.clone();
         let mut pass = Pass {
             order: Order {
-                worker: self.timely.index(),
+                worker: self.index,
                 ..Order::default()
             },
             report: Report {
@@ -95,33 +123,26 @@ impl Worker {
             },
             fan_out: FanOut::new(self.fan_out_bytes),
             worker: self,
+            post,
             topology: &topology,
             step,
-            tick: step.opening,
+            tick: step.opening(),
             future_rows: vec![0; topology.clocks.len()],
         };
         pass.read()?;
         pass.advance_round()?;
         for round in 1..=topology.exchanges() {
-            let Worker {
-                exchanges, timely, ..
-            } = &mut *pass.worker;
-            let Some(mut packets) = exchanges[round - 1].receive(timely, cancelled) else {
-                return Ok(None);
-            };
+            let mut deliveries = pass.post.receive(step, round)?;
             pass.tick = step.tick_of(round);
             pass.order.round = round;
-            packets.sort_by_key(|packet| (packet.node, Reverse(packet.input), packet.order));
-            for Packet {
-                node, input, rows, ..
-            } in packets
-            {
-                pass.push(node, input, rows)?;
+            deliveries.sort_by_key(|one| (one.node, Reverse(one.input), one.order));
+            for delivery in deliveries {
+                pass.push(delivery.node, delivery.input, delivery.cargo.into_rows()?)?;
             }
             pass.advance_round()?;
         }
         let report = pass.report;
-        self.finish(step, report).map(Some)
+        self.finish(step, report)
     }
 
     fn finish(&mut self, step: &Step, mut report: Report) -> Result<Report> {
@@ -129,7 +150,7 @@ impl Worker {
         for (operator, work) in self.operators.iter_mut().zip(&mut report.nodes) {
             let Some(operator) = operator else { continue };
             work.closes_at = operator.closes_at();
-            if let Some(save) = step.save {
+            if let Some(save) = step.cue.save {
                 operator.save(save.epoch)?;
                 if save.evict {
                     operator.evict();
@@ -145,6 +166,7 @@ impl Worker {
 
 struct Pass<'a> {
     worker: &'a mut Worker,
+    post: &'a mut Post,
     topology: &'a Topology,
     step: &'a Step,
     tick: Tick,
@@ -157,7 +179,7 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     fn read(&mut self) -> Result<()> {
-        if self.step.first && self.order.worker == 0 {
+        if self.step.cue.first && self.order.worker == 0 {
             for (id, node) in self.topology.plan.nodes.iter().enumerate() {
                 if let Node::Values(batch) = node {
                     self.forward(id, Rows::inserts(batch.clone()))?;
@@ -165,10 +187,11 @@ impl Pass<'_> {
             }
         }
         while let Some((index, ScanChunk { scan, chunk })) = self.step.claim() {
-            self.order.chunk = index;
+            self.order.chunk = *index;
             self.read_chunk(*scan, &**chunk)?;
+            self.post.hurry();
         }
-        self.order.chunk = self.step.slice.chunks.len();
+        self.order.chunk = self.step.cue.chunks;
         Ok(())
     }
 
@@ -197,11 +220,7 @@ impl Pass<'_> {
                     true => Grounds::Failed,
                     false => Grounds::Unusable,
                 };
-                self.reject(
-                    grounds,
-                    Some(scan),
-                    SetAsideRow::new(false, original, reason),
-                );
+                self.reject(grounds, &reason, (Some(scan), original));
             }
             if length > 0 {
                 let rows = Rows {
@@ -227,7 +246,7 @@ impl Pass<'_> {
             }
         }
         if self.worker.pacing.fell_behind() {
-            self.step.fall_behind(self.order.round);
+            self.post.fall_behind(self.step, self.order.round);
         }
         Ok(())
     }
@@ -309,15 +328,14 @@ impl Pass<'_> {
             return self.push(node, input, rows);
         };
         self.fan_out.hold(|| crate::batch_bytes(&rows.batch))?;
-        for (worker, rows) in split(rows, keys, self.worker.timely.peers())? {
-            let packet = Packet {
-                worker,
+        for (worker, rows) in split(rows, keys, self.post.workers())? {
+            let delivery = Delivery {
                 node,
                 input,
                 order: self.next_order(),
-                rows,
+                cargo: self.post.cargo_for(worker, rows)?,
             };
-            self.worker.exchanges[self.topology.rounds[node] - 1].send(packet);
+            self.post.send(self.topology.rounds[node], worker, delivery);
         }
         Ok(())
     }
@@ -358,33 +376,35 @@ impl Pass<'_> {
 
     fn record_span(&self, clock: usize, span: Span) {
         let chunk = self.order.chunk;
-        if let Some(current) = self.step.slice.chunks.get(chunk) {
+        if let Some(current) = self.step.chunk(chunk) {
             let partition = current.chunk.partition();
-            self.step.observe(Observation {
+            self.step.observe([Observation {
                 clock,
                 chunk,
                 partition,
                 span,
-            });
+            }]);
         }
     }
 
     fn set_aside(&mut self, grounds: Grounds, reason: &str, rows: &Rows) -> Result<()> {
-        for (scan, original) in origins::trace(rows, &self.step.slice.chunks)? {
-            let row = SetAsideRow::new(grounds == Grounds::Late, original, reason.to_owned());
-            self.reject(grounds, scan, row);
-        }
+        let Some(records) = origins::trace(rows, self.step)? else {
+            let (order, origins) = (self.next_order(), rows.origins.iter());
+            self.report.untraced.push(Untraced {
+                order,
+                grounds,
+                reason: reason.to_owned(),
+                origins: origins.flat_map(|all| all.values().to_vec()).collect(),
+            });
+            return Ok(());
+        };
+        (records.into_iter()).for_each(|record| self.reject(grounds, reason, record));
         Ok(())
     }
 
-    fn reject(&mut self, grounds: Grounds, scan: Option<usize>, row: SetAsideRow) {
-        let order = self.next_order();
-        self.report.rejections.push(Rejection {
-            order,
-            grounds,
-            scan,
-            row,
-        });
+    fn reject(&mut self, grounds: Grounds, reason: &str, record: (Option<usize>, Original)) {
+        let rejection = Rejection::new(self.next_order(), grounds, reason, record);
+        self.report.rejections.push(rejection);
     }
 
     fn next_order(&mut self) -> Order {

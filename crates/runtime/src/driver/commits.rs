@@ -1,6 +1,5 @@
 //! Runs commits behind the steps, one at a time, and paces them.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -77,8 +76,7 @@ impl Commits {
                 wake();
             };
             let work = || work(&mut committer, &queue, |cost| report(Ok(cost)));
-            let ending = catch_unwind(AssertUnwindSafe(work));
-            if let Err(failure) = ending.unwrap_or_else(|p| Err(Failure::from_panic(p))) {
+            if let Err(failure) = Failure::catching(work) {
                 report(Err(failure));
             }
         })?;

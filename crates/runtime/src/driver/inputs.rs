@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use rillway_connectors::{Limit, Position, Source, SourceRequest, Waker};
+use rillway_connectors::{Limit, Position, Share, Source, SourceRequest, Waker};
 
 use crate::clock::Clocks;
+use crate::cluster::Crew;
 use crate::dataflow::{ScanChunk, Slice, Topology};
 use crate::memory::{Memory, StepRoom};
 use crate::{Job, Result};
@@ -36,6 +37,7 @@ impl Inputs {
     pub fn open(
         memory: &Arc<Memory>,
         job: &Job,
+        crew: &Crew,
         topology: &Topology,
         positions: &[Position],
         wake: &Waker,
@@ -43,13 +45,18 @@ impl Inputs {
         let mut scans = Vec::new();
         for (index, (input, position)) in job.inputs.iter().zip(positions).enumerate() {
             let scan = topology.scan(index);
-            let mut source = input.endpoint.source(SourceRequest {
-                projection: scan.projection.clone(),
-                position: position.clone(),
-                idle_timeout: input.policy.idle_timeout,
-                buffer_bytes: memory.source_buffer() / job.inputs.len(),
-                wake: wake.clone(),
-            })?;
+            let mut source = crew.source(
+                index,
+                &input.endpoint,
+                SourceRequest {
+                    share: Share::WHOLE,
+                    projection: scan.projection.clone(),
+                    position: position.clone(),
+                    idle_timeout: input.policy.idle_timeout,
+                    buffer_bytes: memory.source_buffer() / job.inputs.len(),
+                    wake: wake.clone(),
+                },
+            )?;
             if job.is_durable() {
                 source.name_reader(&job.name);
             }
@@ -63,7 +70,7 @@ impl Inputs {
         }
         Ok(Self {
             memory: memory.clone(),
-            step_bytes: memory.budget.step(job.workers),
+            step_bytes: memory.budget.step(crew.layout.workers()),
             room: None,
             share: 0,
             preloading: scans.iter().any(|scan| scan.preload),

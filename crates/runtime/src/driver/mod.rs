@@ -13,16 +13,15 @@ use commits::{Commits, Pace};
 use inputs::Inputs;
 use outputs::Outputs;
 use parking_lot::Mutex;
-use rillway_keyed::Backing;
-use rillway_operators::Tick;
 use rillway_plan::Node;
 use schedule::Schedule;
 pub(crate) use triage::Triage;
 
 use crate::checkpoint::Checkpoint;
 use crate::clock::{Clocks, IDLE_TICK};
+use crate::cluster::{Crew, Mover, Team, hand_over};
 use crate::commit::{Committer, Epoch};
-use crate::dataflow::{Blueprints, Dataflow, Save, Slice, Step, Topology};
+use crate::dataflow::{Blueprints, Cue, Dataflow, Save, Slice, Step, Topology, trace_rest};
 use crate::memory::{Memory, Share};
 use crate::relation::Relation;
 use crate::supervisor::{Command, Control};
@@ -30,12 +29,12 @@ use crate::{Failure, Job, Result, Runtime, now_micros};
 
 /// In a backlog, updates to open results are folded for this long.
 const FOLD_INTERVAL: Duration = Duration::from_millis(200);
-/// How much stored state an operator loads in one step, on one worker, to close it.
-const CLOSING_BYTES: usize = 2 << 20;
 
 pub(crate) enum Ending {
     Finished,
     Stopped,
+    /// It goes on at once, on other processes.
+    Moved,
 }
 
 /// What one turn of the loop does.
@@ -52,6 +51,8 @@ pub(crate) struct Driver<'a> {
     job: &'a Job,
     control: &'a mut Control,
     dataflow: Dataflow,
+    crew: Crew,
+    mover: Option<Mover>,
     inputs: Inputs,
     outputs: Outputs,
     commits: Commits,
@@ -83,9 +84,24 @@ impl<'a> Driver<'a> {
         control: &'a mut Control,
     ) -> Result<Self> {
         checkpoint.check_fits(job)?;
+        let cluster = runtime.cluster.as_deref();
+        Team::await_return(cluster, &checkpoint)?;
         let (outputs, target) = Outputs::open(runtime, job, &checkpoint, &control.wake)?;
         let status = control.status.clone();
-        let committer = Committer::recover(runtime, &job.name, target, status, &mut checkpoint)?;
+        let mut committer =
+            Committer::recover(runtime, &job.name, target, status, &mut checkpoint)?;
+        let team = Team::choose(cluster, job);
+        hand_over(runtime, &committer.tables, &mut checkpoint, &team)?;
+        let (placement, mover) = (team.placement(), Mover::new(runtime, &team, &control.wake));
+        let crew = Crew::start(
+            runtime,
+            job,
+            &checkpoint,
+            team,
+            &outputs.encoder,
+            &control.wake,
+        )?;
+        committer.partners = crew.partners(runtime);
         let topology = Arc::new(Topology::new(job));
         let step_memory = match control.small_steps {
             true => &Memory::least(),
@@ -94,6 +110,7 @@ impl<'a> Driver<'a> {
         let inputs = Inputs::open(
             step_memory,
             job,
+            &crew,
             &topology,
             &checkpoint.positions,
             &control.wake,
@@ -102,37 +119,26 @@ impl<'a> Driver<'a> {
             relation.watch(&control.wake);
         }
 
-        let mut tables = committer.tables.iter();
-        let backings = job.plan.nodes.iter().map(|node| {
-            let table = node.state_signature().and_then(|_| tables.next())?;
-            Some(Arc::new(table.clone()) as Arc<dyn Backing>)
-        });
-        let Checkpoint {
-            watermark,
-            now,
-            epoch,
-            ..
-        } = checkpoint;
-        let blueprints = Blueprints {
-            topology: topology.clone(),
-            backings: backings.collect(),
-            restored: (epoch > 0).then_some(Tick {
-                late_before: watermark,
-                watermark,
-                now,
-                emit: true,
-            }),
-            closing_bytes: CLOSING_BYTES.min(job.cache.unwrap_or(usize::MAX)),
-            fan_out_bytes: runtime.memory.budget.fan_out(job.workers),
-            encoder: outputs.encoder.clone(),
-        };
+        let (epoch, site) = (checkpoint.epoch, crew.connect(topology.exchanges() > 0)?);
+        let blueprints = Blueprints::new(
+            runtime,
+            job,
+            topology.clone(),
+            committer.tables.iter(),
+            (epoch, checkpoint.watermark, checkpoint.now),
+            site.layout.0[0],
+            &outputs.encoder,
+        );
+        (control.status).send_modify(|status| status.placement = placement);
         let clocks = Clocks::restore(&topology.clocks, &checkpoint.clocks, checkpoint.closing_to);
         let pace = match job.commit_interval {
             Some(interval) => Pace::fixed(interval),
             None => Pace::by_cost(outputs.is_eager()),
         };
         Ok(Self {
-            dataflow: Dataflow::start(blueprints, job.workers)?,
+            dataflow: Dataflow::start(blueprints, site)?,
+            crew,
+            mover,
             commits: Commits::start(committer, pace, control.wake.clone())?,
             cache: runtime.memory.cache_share(job.cache, &control.wake),
             evicted: true,
@@ -172,9 +178,16 @@ impl<'a> Driver<'a> {
                     Command::Stop { commit } => return self.stop(commit),
                 }
             }
+            self.crew.alarm.check()?;
             self.check_commits()?;
+            if let Some(mover) = &mut self.mover
+                && mover.is_due(self.job, self.progress.id)?
+            {
+                return self.stop(true).map(|_| Ending::Moved);
+            }
             let slice = match self.read() {
                 Err(Failure::Outage(cause)) => {
+                    self.crew.alarm.check()?;
                     let leftovers = self.inputs.leftovers();
                     self.settle(leftovers)?;
                     self.control.back_off(cause);
@@ -286,7 +299,7 @@ impl<'a> Driver<'a> {
             .due(self.inputs.backlog)
             .is_some_and(|due| due <= Instant::now());
 
-        let evict = (has_work || !self.evicted) && self.cache.is_over();
+        let evict = (has_work || !self.evicted) && (self.cache.is_over() || self.crew.is_crowded());
         let wants_commit = self.job.is_durable() && (at_mark || overfull || paced && due);
         let finish = at_mark && self.schedule.finishes();
         let commit = self.may_commit()
@@ -310,27 +323,31 @@ impl<'a> Driver<'a> {
         let first = self.never_stepped && epoch == 1;
         self.never_stepped = false;
         progress.now = progress.now.max(now_micros());
-        let (watermark, now) = (progress.watermark, progress.now);
-        let opening = Tick {
-            late_before: watermark,
-            watermark,
-            now,
+        let cue = Cue {
+            first,
+            watermark: progress.watermark,
+            now: progress.now,
             emit: turn.emit,
+            save: (turn.commit || turn.evict).then_some(Save {
+                epoch,
+                evict: turn.evict,
+            }),
+            closing_to: self.closing.then_some(progress.closing_to),
+            chunks: slice.chunks.len(),
         };
-        let save = (turn.commit || turn.evict).then_some(Save {
-            epoch,
-            evict: turn.evict,
-        });
-        let (clocks, closing_to) = (self.clocks.clone(), progress.closing_to);
-        let closing_to = self.closing.then_some(closing_to);
-        let step = Arc::new(Step::new(slice, first, opening, save, clocks, closing_to));
-        let report = self.dataflow.run(&step)?;
+        let Slice { chunks, partitions } = slice;
+        let own = self.crew.begin(cue, &chunks, turn.commit)?;
+        let step = Arc::new(Step::new(cue, own, Some((self.clocks.clone(), partitions))));
+        let mut report = self.crew.finish(&step, self.dataflow.run(&step)?)?;
+        trace_rest(&mut report, &chunks)?;
+        report.payloads.sort_by_key(|(order, _)| *order);
+        report.rejections.sort_by_key(|rejection| rejection.order);
         progress.closing_to = step.closing().watermark;
         self.closing = step.is_behind();
         if !self.closing {
             progress.watermark = progress.closing_to;
         }
-        drop(step);
+        drop((step, chunks));
         self.inputs.stepped();
 
         self.triage

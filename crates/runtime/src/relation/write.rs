@@ -6,7 +6,7 @@ use std::time::Duration;
 use arrow::array::{Array, BooleanArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use parking_lot::MutexGuard;
-use rillway_connectors::{ConnectorError, Encoded, Encoder, Payload};
+use rillway_connectors::{ConnectorError, Encoded, Encoder, Payload, wire};
 use rillway_keyed::Backing;
 use rillway_operators::{NO_WATERMARK, Rows, make_batch};
 use rillway_state::{Overflow, Table, Transaction};
@@ -262,6 +262,17 @@ impl Encoder for NullCheck {
                 bytes,
             },
             refused,
+        })
+    }
+
+    fn pack(&self, payload: Payload) -> Result<Vec<u8>, ConnectorError> {
+        part::encode(&wire::open(payload)?).map_err(wire::garbled)
+    }
+
+    fn unpack(&self, packed: &[u8]) -> Result<Payload, ConnectorError> {
+        Ok(Payload {
+            data: Box::new(part::decode(packed).map_err(wire::garbled)?),
+            bytes: packed.len(),
         })
     }
 }

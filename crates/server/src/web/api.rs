@@ -4,7 +4,7 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use rillway_engine::{Access, QueryDetail, QueryReport, Session};
+use rillway_engine::{Access, QueryDetail, QueryReport, Session, WorkerReport};
 use serde::{Deserialize, Serialize};
 
 use super::history::{History, KEPT_SAMPLES, Sample, now_seconds};
@@ -21,6 +21,7 @@ pub struct Overview {
     now: f64,
     open_streams: usize,
     queries: Vec<Charted>,
+    workers: Vec<WorkerReport>,
 }
 
 #[derive(Serialize)]
@@ -58,6 +59,7 @@ pub async fn overview(
         now: now_seconds(),
         open_streams: session.open_streams(),
         queries: queries.collect(),
+        workers: session.workers(),
     })
 }
 

@@ -12,7 +12,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
-use rillway_engine::{QueryReport, Session};
+use rillway_engine::{QueryReport, Session, WorkerReport};
 
 use super::history::now_seconds;
 
@@ -79,6 +79,7 @@ pub async fn scrape(Extension(session): Extension<Session>) -> Response {
     let streams = ConstGauge::new(session.open_streams() as i64);
     registry.register("rillway_open_streams", "Streams to clients", streams);
     registry.register_collector(Box::new(Queries(session.queries())));
+    registry.register_collector(Box::new(Workers(session.workers())));
     let mut body = String::new();
     match text::encode(&mut body, &registry) {
         Ok(()) => ([(header::CONTENT_TYPE, CONTENT_TYPE)], body).into_response(),
@@ -129,5 +130,50 @@ impl Collector for Queries {
             }
         }
         Ok(())
+    }
+}
+
+#[derive(Debug)]
+struct Workers(Vec<WorkerReport>);
+
+impl Workers {
+    fn family<M: EncodeMetric>(
+        &self,
+        encoder: &mut DescriptorEncoder,
+        (name, help, kind): (&str, &str, MetricType),
+        read: fn(&WorkerReport) -> M,
+    ) -> fmt::Result {
+        let name = format!("rillway_worker_{name}");
+        let mut family = encoder.encode_descriptor(&name, help, None, kind)?;
+        for worker in &self.0 {
+            let labels = [
+                ("worker", &worker.id.to_string()),
+                ("address", &worker.address),
+            ];
+            read(worker).encode(family.encode_family(&labels)?)?;
+        }
+        Ok(())
+    }
+}
+
+impl Collector for Workers {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        use MetricType::{Counter, Gauge};
+        let up = ("up", "1 unless the process is lost.", Gauge);
+        self.family(&mut encoder, up, |w| {
+            ConstGauge::new(i64::from(w.error.is_none()))
+        })?;
+        let groups = ("key_groups", "Key groups, over all running queries.", Gauge);
+        self.family(&mut encoder, groups, |w| {
+            ConstGauge::new(w.key_groups as i64)
+        })?;
+        let threads = ("threads", "The process's --workers.", Gauge);
+        self.family(&mut encoder, threads, |w| ConstGauge::new(w.threads as i64))?;
+        let sent = (
+            "exchanged_bytes",
+            "Sent to other processes' workers.",
+            Counter,
+        );
+        self.family(&mut encoder, sent, |w| ConstCounter::new(w.exchanged_bytes))
     }
 }

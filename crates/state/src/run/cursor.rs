@@ -21,6 +21,8 @@ pub(crate) struct Cursor {
 impl Cursor {
     /// Starts at the first key that is at least `from`.
     pub(crate) fn new(run: &Arc<Run>, from: &[u8], access: Access) -> Result<Self> {
+        let first = (run.info.origin.as_ref()).map(|origin| [origin.groups.start as u8]);
+        let from = first.as_ref().map_or(from, |first| from.max(first));
         let reader = Reader::new(run, access);
         let mut cursor = Self {
             next_piece: reader
@@ -60,6 +62,11 @@ impl Cursor {
             } else {
                 break;
             }
+        }
+        let info = &self.reader.run.info;
+        if info.origin.is_some() && self.current().is_some_and(|entry| !info.shows(entry.key)) {
+            (self.index, self.block) = Default::default();
+            self.next_piece = usize::MAX;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::block::BlockCursor;
 use super::reader::{Access, Reader};
-use super::{Piece, Run, due_key, filter};
+use super::{Origin, Piece, Run, due_key, filter, group_of};
 use crate::error::Result;
 
 /// A key that a batched read is still looking for.
@@ -24,6 +24,11 @@ impl Run {
         mut probes: &mut [Probe<'_>],
         found: &mut dyn FnMut(usize, &[u8]),
     ) -> Result<()> {
+        if let Some(Origin { groups, .. }) = &self.info.origin {
+            let first = |group| probes.partition_point(|probe| group_of(probe.key) < group);
+            let shown = first(groups.start)..first(groups.end);
+            probes = &mut probes[shown];
+        }
         let reader = Reader::new(self, Access::Cached);
         let mut pieces = reader.pieces()?;
         while let Some(first) = probes.first() {
@@ -50,15 +55,20 @@ impl Run {
             return Ok(());
         }
         let reader = Reader::new(self, Access::Cached);
-        for piece in reader
-            .pieces()?
+        let groups = self.info.origin.as_ref().map(|origin| &origin.groups);
+        let mut pieces = reader.pieces()?;
+        if let Some(groups) = groups {
+            let first = |group| pieces.partition_point(|piece| group_of(&piece.last_key) < group);
+            pieces = &pieces[first(groups.start)..pieces.len().min(first(groups.end) + 1)];
+        }
+        for piece in pieces
             .iter()
             .filter(|piece| piece.due.overlaps(after, until) && &piece.last_key[..] >= from)
         {
             let (quiet_after, quiet_before) = *piece.quiet.lock();
             if after < quiet_after || until >= quiet_before {
                 let mut wanted = true;
-                let mut offer = |key: &[u8]| wanted &= found(key);
+                let mut offer = |key: &[u8]| wanted &= !self.info.shows(key) || found(key);
                 let next = due_in_piece(&reader, piece, after, until, &mut offer)?;
                 *piece.quiet.lock() = (until, next);
                 if !wanted {

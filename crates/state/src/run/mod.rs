@@ -23,6 +23,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use rillway_keyed::Groups;
 use serde::{Deserialize, Serialize};
 
 use crate::directory;
@@ -37,7 +38,7 @@ pub(crate) use segments::Segments;
 pub(crate) use writer::RunWriter;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Extent {
+pub(crate) struct Extent {
     offset: u64,
     /// Without the checksum that follows.
     length: u64,
@@ -126,10 +127,41 @@ pub(crate) struct RunInfo {
     pub entries: u64,
     pub tombstones: u64,
     pub due: DueRange,
-    directory: Extent,
+    pub directory: Extent,
     /// How much of it replaces nothing in older runs. Unknown, and so zero, after a restart.
     #[serde(skip)]
     pub fresh_bytes: u64,
+    /// It follows the rest of a manifest, where there is one.
+    #[serde(skip)]
+    pub origin: Option<Origin>,
+}
+
+impl RunInfo {
+    /// Without the key groups that other stores have taken.
+    pub(crate) fn own_bytes(&self) -> u64 {
+        (self.origin.as_ref()).map_or(self.bytes, |origin| origin.bytes)
+    }
+
+    /// Whether `key` counts. An operator's keys start with their group.
+    #[inline]
+    fn shows(&self, key: &[u8]) -> bool {
+        (self.origin.as_ref()).is_none_or(|origin| origin.groups.contains(&group_of(key)))
+    }
+}
+
+fn group_of(key: &[u8]) -> usize {
+    key.first().copied().unwrap_or(0).into()
+}
+
+/// What is known of a run that was written under another id, and counts only in part.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// Its name outside this store.
+    pub name: String,
+    /// The id in its checksums.
+    pub seed: u64,
+    pub groups: Groups,
+    pub bytes: u64,
 }
 
 /// Whether a run's file is on disk.
@@ -145,16 +177,23 @@ pub(crate) struct Run {
     pub info: RunInfo,
     /// The bytes of a run that is a chunk.
     pub chunk: Option<Bytes>,
-    owner: Owner,
+    pub owner: Owner,
+    /// Its name outside this store, once it has been given one.
+    pub name: OnceLock<String>,
     pieces: OnceLock<Vec<Piece>>,
     /// Whether a durable manifest may name this run. If not, its file goes with its last reader.
     listed: AtomicBool,
     durability: Mutex<Durability>,
-    segments: Arc<Segments>,
+    pub segments: Arc<Segments>,
 }
 
 impl Run {
-    fn new(segments: &Arc<Segments>, owner: Owner, info: RunInfo, chunk: Option<Bytes>) -> Self {
+    pub(crate) fn new(
+        segments: &Arc<Segments>,
+        owner: Owner,
+        info: RunInfo,
+        chunk: Option<Bytes>,
+    ) -> Self {
         let chunk_bytes = chunk.as_ref().map_or(0, Bytes::len);
         segments
             .chunk_bytes
@@ -163,6 +202,7 @@ impl Run {
             info,
             chunk,
             owner,
+            name: OnceLock::new(),
             pieces: OnceLock::new(),
             listed: AtomicBool::new(false),
             durability: Mutex::new(Durability::Synced),

@@ -22,7 +22,7 @@ pub(crate) enum Access {
 
 /// One read of a run. Only readers hold files open, so any number of runs needs few descriptors.
 pub(super) struct Reader {
-    run: Arc<Run>,
+    pub run: Arc<Run>,
     access: Access,
     file: OnceCell<File>,
 }
@@ -77,7 +77,9 @@ impl Reader {
             Some(chunk) => chunk.slice(start..start + length + 4),
             None => self.read_file(offset, length + 4)?,
         };
-        if bytes[length..] != checksum(self.run.info.id, offset, &bytes[..length]) {
+        let info = &self.run.info;
+        let seed = info.origin.as_ref().map_or(info.id, |origin| origin.seed);
+        if bytes[length..] != checksum(seed, offset, &bytes[..length]) {
             return Err(self.damaged(format!("the block at byte {offset} fails its checksum")));
         }
         bytes.truncate(length);

@@ -49,7 +49,7 @@ impl Segments {
         }
     }
 
-    pub(super) fn next_run(&self) -> u64 {
+    pub(crate) fn next_run(&self) -> u64 {
         self.next_run.fetch_add(1, Relaxed)
     }
 

@@ -5,22 +5,26 @@ use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::values::{LineWriter, fields};
 use crate::database::name::TableName;
 use crate::database::{DatabaseTable, Place};
-use crate::{Encoded, Encoder, Evaluated, Payload, Result};
+use crate::{Encoded, Encoder, Evaluated, Payload, Result, wire};
 
 /// The rows of one batch that go to one table.
+#[derive(Serialize, Deserialize)]
 pub struct Part {
     pub table: TableName,
     /// For reporting a row that the database rejects.
+    #[serde(with = "wire::batch")]
     pub batch: RecordBatch,
     pub text: String,
     pub lines: Vec<Line>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Line {
     pub start: usize,
     pub end: usize,
@@ -96,6 +100,14 @@ impl Encoder for LineEncoder {
                 .map(|(row, cause)| (row as u32, format!("{owner}: {cause}")))
                 .collect(),
         })
+    }
+
+    fn pack(&self, payload: Payload) -> Result<Vec<u8>> {
+        wire::pack::<Vec<Part>>(payload)
+    }
+
+    fn unpack(&self, packed: &[u8]) -> Result<Payload> {
+        wire::unpack::<Vec<Part>>(packed)
     }
 }
 

@@ -82,7 +82,7 @@ impl ColumnarFile {
 }
 
 pub struct ColumnarReader {
-    file: Arc<ColumnarFile>,
+    pub file: Arc<ColumnarFile>,
     /// The row after each group.
     ends: Vec<u64>,
     row: u64,

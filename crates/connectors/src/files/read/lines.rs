@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use rillway_formats::{Format, Framing, MAX_RECORD_BYTES, lines};
 
 use super::facts::FileFacts;
+use super::loan::{Extent, Loan, TextLoan};
 use super::stream::Piece;
 use crate::Result;
 use crate::files::FileFormat;
@@ -34,10 +35,30 @@ pub struct TextFile {
     pub framing: Framing,
     pub header: Option<Vec<String>>,
     /// The number of lines before some offsets, counted only when a record is reported.
-    pub lines_before: Mutex<BTreeMap<u64, usize>>,
+    lines_before: Mutex<BTreeMap<u64, usize>>,
 }
 
 impl TextFile {
+    pub fn new(
+        mut facts: FileFacts,
+        format: Format,
+        framing: Framing,
+        header: Option<Vec<String>>,
+    ) -> Arc<Self> {
+        if let Format::Csv(_) = format
+            && let Some(encoding) = &mut Arc::make_mut(&mut facts.layout).encoding
+        {
+            encoding.format = format.clone();
+        }
+        Arc::new(Self {
+            facts,
+            format,
+            framing,
+            header,
+            lines_before: Mutex::default(),
+        })
+    }
+
     fn count_lines_before(&self, offset: u64) -> io::Result<usize> {
         let mut known = self.lines_before.lock();
         let (mut at, mut count) = known
@@ -93,6 +114,19 @@ impl TextRange {
             content: Content::Read(piece.text.into()),
             lines_before: piece.lines_before,
             places: (!piece.is_lines).then(OnceLock::new),
+        }
+    }
+
+    pub fn borrowed(file: &Arc<TextFile>, blob: Blob, loan: &TextLoan) -> Self {
+        Self {
+            file: file.clone(),
+            offset: loan.offset,
+            content: match loan.text {
+                Some(text) => Content::Read(Bytes::copy_from_slice(text)),
+                None => Content::Unread(blob, loan.length),
+            },
+            lines_before: loan.lines_before,
+            places: (!loan.is_lines).then(OnceLock::new),
         }
     }
 
@@ -181,6 +215,28 @@ impl Records for TextRange {
 
     fn header(&self) -> Option<&[String]> {
         self.file.header.as_deref()
+    }
+
+    fn loan(&self) -> Option<Vec<u8>> {
+        let file = &*self.file;
+        let (text, sample) = match &self.content {
+            Content::Read(text) => (Some(&text[..]), None),
+            Content::Unread(blob, length) => (None, Some((blob, self.offset + *length as u64))),
+        };
+        let extent = Extent::Text(TextLoan {
+            dialect: match &file.format {
+                Format::Csv(dialect) => Some(dialect.clone()),
+                _ => None,
+            },
+            framing: file.framing.clone(),
+            header: file.header.clone(),
+            offset: self.offset,
+            length: self.bytes(),
+            text,
+            lines_before: self.lines_before,
+            is_lines: self.places.is_none(),
+        });
+        Loan::write(&file.facts.listed, sample, extent)
     }
 
     /// Blank lines are not records.

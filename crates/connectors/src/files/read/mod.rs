@@ -10,6 +10,7 @@ mod header;
 mod ledger;
 mod lent;
 mod lines;
+mod loan;
 mod opening;
 mod orc;
 mod parquet;
@@ -25,6 +26,7 @@ use std::time::Duration;
 pub use columnar::open_columnar;
 pub use conform::column_type;
 pub use header::position_name;
+pub use loan::FileBorrower;
 pub use opening::Opening;
 pub use source::FileSource;
 

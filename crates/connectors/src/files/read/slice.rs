@@ -13,6 +13,7 @@ use rillway_formats::json::{EncodeOptions, Encoder};
 
 use super::columnar::{ColumnarFile, guarded};
 use super::conform::conform;
+use super::loan::{Extent, Loan};
 use crate::files::store::{Blob, invalid};
 use crate::records::Origin;
 use crate::{Chunk, Decoded, Original, PartitionId, Result};
@@ -190,6 +191,17 @@ impl Chunk for Slice {
             let (part, stored) = part?;
             part.without_faults(part.conform(&part.projection, &stored)?)
         }))
+    }
+
+    fn loan(&self) -> Option<Vec<u8>> {
+        let extent = Extent::Rows {
+            group: self.group,
+            group_start: self.group_start,
+            rows: self.rows.clone(),
+            bytes: self.bytes,
+        };
+        let footer = (&self.blob, self.blob.size());
+        Loan::write(&self.file.facts.listed, Some(footer), extent)
     }
 
     fn originals(&self, rows: &[u32]) -> Result<Vec<Original>> {

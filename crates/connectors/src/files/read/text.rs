@@ -44,7 +44,7 @@ impl TextReader {
     /// `None` if the file is probably still being written.
     pub fn open(
         text: &TextFormat,
-        mut facts: FileFacts,
+        facts: FileFacts,
         blob: &Blob,
         progress: Progress,
         is_marked: bool,
@@ -78,19 +78,8 @@ impl TextReader {
             };
             end = if is_whole { size } else { open_line };
         }
-        if let Format::Csv(_) = opening.format
-            && let Some(encoding) = &mut Arc::make_mut(&mut facts.layout).encoding
-        {
-            encoding.format = opening.format.clone();
-        }
         Ok(Some(Self {
-            file: Arc::new(TextFile {
-                facts,
-                format: opening.format,
-                framing: opening.framing,
-                header: opening.header,
-                lines_before: Default::default(),
-            }),
+            file: TextFile::new(facts, opening.format, opening.framing, opening.header),
             access,
             offset,
             end,

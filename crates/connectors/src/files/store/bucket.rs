@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -157,6 +157,15 @@ impl Bucket {
                 Err(error)
             }
         }
+    }
+
+    pub fn download(&self, path: &Path, size: u64, local: &Path) -> io::Result<()> {
+        let (object, mut file) = (self.object(path, None)?, File::create(local)?);
+        for start in (0..size).step_by(UPLOAD_PART_BYTES) {
+            let part = start..size.min(start + UPLOAD_PART_BYTES as u64);
+            (object.fetch(&[part])?.iter()).try_for_each(|bytes| file.write_all(bytes))?;
+        }
+        Ok(())
     }
 
     pub fn remove(&self, path: &Path) -> io::Result<()> {

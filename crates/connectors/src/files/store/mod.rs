@@ -2,6 +2,7 @@
 
 mod blob;
 mod bucket;
+mod depository;
 mod disk;
 
 use std::io;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 pub use blob::{Blob, BlobReader};
 use bucket::Bucket;
+pub use depository::{Address, Depository};
 pub use disk::{create_folder, remove_if_present, replace_file, sync_parent};
 
 use crate::{Options, PathPolicy, Result};

@@ -1,6 +1,7 @@
 //! On the workers: sorts rows into their folders, and encodes them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
@@ -9,10 +10,12 @@ use arrow::datatypes::{DataType, Date32Type, SchemaRef, TimestampMicrosecondType
 use arrow::row::{RowConverter, SortField};
 use rillway_formats::{RecordEncoder, ipc};
 use rillway_text::{Zone, write_date, write_timestamp};
+use serde::{Deserialize, Serialize};
 
 use super::shape::file_schema;
+use crate::files::store::invalid;
 use crate::files::{FileFormat, FileTable, hive};
-use crate::{Encoded, Encoder, Payload, Result};
+use crate::{Encoded, Encoder, Payload, Result, wire};
 
 /// The longest name that common file systems take.
 const MAX_NAME_BYTES: usize = 255;
@@ -20,10 +23,48 @@ const MAX_NAME_BYTES: usize = 255;
 const MAX_FOLDER_BYTES: usize = 768;
 
 /// Rows that belong in one folder, as text or as Arrow IPC.
+#[derive(Serialize, Deserialize)]
 pub struct Piece {
     /// Below the table's path.
     pub folder: String,
+    #[serde(with = "wire::bytes")]
     pub bytes: Vec<u8>,
+}
+
+/// A whole file that a worker has written under a hidden name. Both are below the table's path.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Draft {
+    pub hidden: String,
+    pub folder: String,
+    /// Tells it from the other files of its roll.
+    pub label: String,
+}
+
+/// What a payload holds.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Output {
+    pub pieces: Vec<Piece>,
+    pub drafts: Vec<Draft>,
+}
+
+impl Output {
+    pub fn of(payloads: Vec<Payload>) -> io::Result<Self> {
+        let mut all = Self::default();
+        for payload in payloads {
+            let own = wire::open::<Self>(payload).map_err(invalid)?;
+            all.pieces.extend(own.pieces);
+            all.drafts.extend(own.drafts);
+        }
+        Ok(all)
+    }
+
+    pub fn into_payload(self) -> Payload {
+        let size = |piece: &Piece| piece.folder.len() + piece.bytes.len();
+        Payload {
+            bytes: self.pieces.iter().map(size).sum(),
+            data: Box::new(self),
+        }
+    }
 }
 
 pub struct FileEncoder {
@@ -142,14 +183,19 @@ impl Encoder for FileEncoder {
             };
             pieces.push(Piece { folder, bytes });
         }
-        let size = |piece: &Piece| piece.folder.len() + piece.bytes.len();
+        let drafts = Vec::new();
         Ok(Encoded {
-            payload: Payload {
-                bytes: pieces.iter().map(size).sum(),
-                data: Box::new(pieces),
-            },
+            payload: Output { pieces, drafts }.into_payload(),
             refused: refused.into_iter().collect(),
         })
+    }
+
+    fn pack(&self, payload: Payload) -> Result<Vec<u8>> {
+        wire::pack::<Output>(payload)
+    }
+
+    fn unpack(&self, packed: &[u8]) -> Result<Payload> {
+        wire::unpack::<Output>(packed)
     }
 }
 

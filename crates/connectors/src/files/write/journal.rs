@@ -12,7 +12,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::encoder::Piece;
+use super::encoder::{Draft, Output, Piece};
 use super::shape::Shape;
 use crate::Marker;
 use crate::files::store::{invalid, sync_parent, unless_missing};
@@ -35,6 +35,8 @@ struct Head {
     marker: Marker,
     /// The folder and length of each piece.
     pieces: Vec<(String, u64)>,
+    #[serde(default)]
+    drafts: Vec<Draft>,
 }
 
 #[derive(Default)]
@@ -48,7 +50,8 @@ pub struct Journal {
     pub opening: Opening,
     /// Of the last commit.
     pub marker: Marker,
-    length: u64,
+    pub length: u64,
+    pub drafts: Vec<Draft>,
     folders: BTreeMap<String, FolderPieces>,
     pieces: usize,
     fullest: u64,
@@ -68,12 +71,13 @@ impl Journal {
         Ok(Self::empty(file, opening, marker))
     }
 
-    fn empty(file: File, opening: Opening, marker: Marker) -> Self {
+    pub fn empty(file: File, opening: Opening, marker: Marker) -> Self {
         Self {
             file,
             opening,
             marker,
             length: 0,
+            drafts: Vec::new(),
             folders: BTreeMap::new(),
             pieces: 0,
             fullest: 0,
@@ -106,12 +110,19 @@ impl Journal {
     }
 
     /// Returns once the commit is durable.
-    pub fn append(&mut self, pieces: &[Piece], marker: Marker) -> io::Result<()> {
+    pub fn append(&mut self, output: &Output, marker: Marker) -> io::Result<()> {
+        self.append_unsynced(output, marker)?;
+        self.file.sync_data()
+    }
+
+    pub fn append_unsynced(&mut self, output: &Output, marker: Marker) -> io::Result<()> {
+        let Output { pieces, drafts } = output;
         let describe = |piece: &Piece| (piece.folder.clone(), piece.bytes.len() as u64);
         let head = Head {
             opening: (self.length == 0).then(|| self.opening.clone()),
             marker,
             pieces: pieces.iter().map(describe).collect(),
+            drafts: drafts.clone(),
         };
         let json = serde_json::to_vec(&head)?;
         let length = (json.len() as u64).to_le_bytes();
@@ -122,13 +133,14 @@ impl Journal {
             out.write_all(bytes)?;
         }
         out.write_all(&checksum.digest().to_le_bytes())?;
-        out.into_inner()?.sync_data()?;
+        out.into_inner()?;
         self.note(head, json.len() as u64);
         Ok(())
     }
 
     fn note(&mut self, head: Head, head_bytes: u64) {
         self.marker = head.marker;
+        self.drafts.extend(head.drafts);
         self.pieces += head.pieces.len();
         self.length += 8 + head_bytes;
         for (folder, bytes) in head.pieces {
@@ -146,6 +158,7 @@ impl Journal {
         self.fullest >= roll_bytes
             || self.length >= MAX_BYTES.max(roll_bytes)
             || self.pieces >= MAX_PIECES
+            || !self.drafts.is_empty()
     }
 
     /// The files that it makes: the folder and the pieces of each. A folder's files are of about
@@ -165,6 +178,14 @@ impl Journal {
             files.extend(shares.map(|pieces| (name.as_str(), pieces)));
         }
         files
+    }
+
+    /// Makes one of its `files` at `path`, durably.
+    pub fn write_file(&self, pieces: &[Range<u64>], path: &Path) -> io::Result<()> {
+        let mut out = BufWriter::new(File::create(path)?);
+        let pieces = pieces.iter().map(|piece| self.read(piece));
+        self.opening.shape.write(pieces, &mut out)?;
+        out.into_inner()?.sync_data()
     }
 
     pub fn read(&self, piece: &Range<u64>) -> io::Result<Vec<u8>> {

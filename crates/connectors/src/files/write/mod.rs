@@ -1,6 +1,7 @@
 //! The sink. Each commit is appended to a journal in the data directory. A roll turns the journal
 //! into whole files, which then appear in the table's folder.
 
+mod deputy;
 mod encoder;
 mod journal;
 mod roll;

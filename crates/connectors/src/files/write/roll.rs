@@ -1,11 +1,12 @@
 //! Files that are written and named, and wait in the spool to be published.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::encoder::Draft;
 use super::journal::Journal;
 use crate::Marker;
 use crate::files::listing::Folder;
@@ -22,28 +23,31 @@ pub struct Roll {
     pub marker: Marker,
     /// Below the table's path.
     files: Vec<PathBuf>,
+    /// The workers' files: their hidden names, and those that they get.
+    #[serde(default)]
+    drafts: Vec<(String, PathBuf)>,
 }
 
 impl Roll {
     /// Writes the journal's files into the spool, and then records them.
     pub fn stage(journal: &Journal, spool: &Path) -> io::Result<Self> {
         let (shape, Marker { epoch, token }) = (&journal.opening.shape, journal.marker);
+        let path = |folder: &str, label: &str| {
+            let extension = &shape.extension;
+            Path::new(folder).join(format!("part-{epoch:010}-{token:016x}-{label}.{extension}"))
+        };
         let mut files = Vec::new();
         for (number, (folder, pieces)) in journal.files().into_iter().enumerate() {
-            let mut out = BufWriter::new(File::create(staged(spool, number))?);
-            shape.write(pieces.iter().map(|piece| journal.read(piece)), &mut out)?;
-            out.into_inner()?.sync_data()?;
-            let name = format!(
-                "part-{epoch:010}-{token:016x}-{number:04}.{}",
-                shape.extension
-            );
+            journal.write_file(pieces, &staged(spool, number))?;
             rillway_failpoint::reach("roll.staged_one")?;
-            files.push(Path::new(folder).join(name));
+            files.push(path(folder, &format!("{number:04}")));
         }
+        let named = |draft: &Draft| (draft.hidden.clone(), path(&draft.folder, &draft.label));
         let roll = Self {
             after: journal.opening.after,
             marker: journal.marker,
             files,
+            drafts: journal.drafts.iter().map(named).collect(),
         };
         replace_file(&spool.join(RECORD), &serde_json::to_vec(&roll)?)?;
         Ok(roll)
@@ -56,13 +60,19 @@ impl Roll {
             .transpose()?)
     }
 
-    /// Publishes the files that are still in the spool.
+    /// Publishes the files that are still in the spool, or hidden.
     pub fn publish(self, spool: &Path, to: &Folder) -> io::Result<()> {
         for (number, file) in self.files.iter().enumerate() {
             let transit = format!("{OWN_FOLDER}/_copy-{:016x}-{number}", self.marker.token);
             let (transit, path) = (to.root.join(transit), to.root.join(file));
             to.store.publish(&staged(spool, number), &transit, &path)?;
             rillway_failpoint::reach("roll.published_one")?;
+        }
+        for (hidden, file) in &self.drafts {
+            let hidden = to.root.join(hidden);
+            if to.store.exists(&hidden)? {
+                to.store.rename(&hidden, &to.root.join(file))?;
+            }
         }
         Self::forget(spool)
     }

@@ -10,13 +10,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::cannot_be_written;
-use super::encoder::{FileEncoder, Piece};
+use super::deputy::{FileDeputy, remove_drafts};
+use super::encoder::{FileEncoder, Output};
 use super::journal::{Journal, Opening};
 use super::roll::{OWN_FOLDER, Roll};
 use super::shape::Shape;
 use crate::files::FileTable;
 use crate::files::store::{create_folder, invalid, remove_if_present, sync_parent};
-use crate::{ConnectorError, Encoder, Marker, Payload, Result, Sink, SinkRequest};
+use crate::{ConnectorError, Deputy, Encoder, Marker, Payload, Result, Sink, SinkRequest};
 
 pub struct FileSink {
     table: Arc<FileTable>,
@@ -24,6 +25,8 @@ pub struct FileSink {
     spool: PathBuf,
     /// Where the marker of the last roll is stored. A bounded insert stores none.
     progress: Option<PathBuf>,
+    /// Below the table's path: where workers leave their files.
+    drafts: Option<String>,
     rolled: Option<Marker>,
     /// With the time of its first commit.
     journal: Option<(Journal, Instant)>,
@@ -33,6 +36,7 @@ pub struct FileSink {
 
 impl FileSink {
     pub fn open(table: Arc<FileTable>, request: SinkRequest) -> Result<Self> {
+        let drafts = (request.writer.as_ref()).map(|id| format!("{OWN_FOLDER}/_drafts-{id}"));
         let progress = request.writer.map(|id| {
             table
                 .folder
@@ -44,6 +48,7 @@ impl FileSink {
             table,
             spool: request.spool,
             progress,
+            drafts,
             rolled: None,
             journal: None,
             may_have_leftovers: false,
@@ -117,11 +122,7 @@ impl FileSink {
 
     /// Returns whether the journal is full.
     fn append(&mut self, payloads: Vec<Payload>, marker: Marker) -> io::Result<bool> {
-        let mut pieces = Vec::new();
-        for payload in payloads {
-            let own = payload.data.downcast::<Vec<Piece>>();
-            pieces.extend(*own.map_err(|_| invalid("the rows are another sink's"))?);
-        }
+        let output = Output::of(payloads)?;
         self.clear_spool()?;
         let (journal, _) = match &mut self.journal {
             Some(open) => open,
@@ -135,7 +136,7 @@ impl FileSink {
                 self.journal.insert((journal, Instant::now()))
             }
         };
-        journal.append(&pieces, marker)?;
+        journal.append(&output, marker)?;
         Ok(journal.is_full())
     }
 
@@ -166,6 +167,15 @@ impl Sink for FileSink {
         Arc::new(FileEncoder::new(self.table.clone()))
     }
 
+    /// Only the coordinator makes the progress file, so a worker that sees it has the same folder.
+    fn deputy(&self, part: usize) -> Option<Box<dyn Deputy>> {
+        let store = &self.table.folder.store;
+        store.exists(self.progress.as_ref()?).ok()?.then_some(())?;
+        let (table, shape) = (self.table.clone(), self.shape.clone());
+        let (spool, drafts) = (self.spool.clone(), self.drafts.clone()?);
+        Some(Box::new(FileDeputy::new(table, shape, spool, drafts, part)))
+    }
+
     fn is_transactional(&self) -> bool {
         true
     }
@@ -178,6 +188,12 @@ impl Sink for FileSink {
             match self.left_in_spool(|marker| marker == stored)? {
                 Some(roll) => self.finish(roll)?,
                 None => self.may_have_leftovers = true,
+            }
+            // A spool that does not follow the folder's marker may yet name some.
+            let is_clear = Roll::recover(&self.spool)?.is_none()
+                && Journal::recover(&self.journal_path())?.is_none();
+            if let Some(drafts) = self.drafts.as_ref().filter(|_| is_clear) {
+                remove_drafts(&self.table.folder, drafts)?;
             }
             Ok(self.rolled)
         };

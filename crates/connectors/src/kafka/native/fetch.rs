@@ -18,6 +18,10 @@ const MESSAGES_PER_CALL: usize = 256;
 /// A record, the end of the partition, or an error.
 pub struct Fetched(Owned<rd_kafka_message_t>);
 
+// SAFETY: only the first call of `headers` changes the message, and a tail makes that call before
+// it shares one.
+unsafe impl Sync for Fetched {}
+
 impl Fetched {
     fn raw(&self) -> &rd_kafka_message_t {
         // SAFETY: the message lives until `self` is dropped.
@@ -178,6 +182,11 @@ impl PartitionQueue {
             }
         }
         self.taken.front()
+    }
+
+    pub fn pop(&mut self) -> Option<Fetched> {
+        self.peek()?;
+        self.taken.pop_front()
     }
 
     pub fn advance(&mut self) {

@@ -1,7 +1,8 @@
 //! Reading topics.
 //!
 //! librdkafka's threads fetch each partition into a bounded queue, a poll copies from those queues
-//! into chunks, and a monitor asks the leaders where the partitions end.
+//! into chunks, and a monitor asks the leaders where the partitions end. A quiet source rests: a
+//! `vigil` then does the asking for all of them, and `tail`s do the fetching.
 
 mod bounds;
 mod changes;
@@ -12,6 +13,8 @@ mod monitor;
 mod partition;
 mod source;
 mod subscription;
+mod tail;
+mod vigil;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -80,6 +83,23 @@ impl Progress {
     fn encode(&self) -> Position {
         serde_json::to_vec(self).expect("every key is a string")
     }
+}
+
+/// `None` while only some of the sources have seen that a topic was made again.
+pub fn unite(table: &KafkaTable, positions: &[&Position]) -> Option<Position> {
+    let mut parts = positions.iter().map(|part| Progress::decode(table, part));
+    let mut whole = parts.next()?.ok()?;
+    for part in parts {
+        let part = part.ok()?;
+        for (topic, id) in part.topic_ids {
+            if differ(whole.topic_ids.insert(topic, id).as_ref(), Some(&id)) {
+                return None;
+            }
+        }
+        whole.offsets.extend(part.offsets);
+    }
+    whole.offsets.sort_unstable();
+    Some(whole.encode())
 }
 
 fn subscription(table: &KafkaTable) -> Result<&Subscription> {

@@ -2,19 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::subscription::Listing;
+use super::subscription::{Listing, Subscription};
+use super::vigil::Vigil;
 use crate::kafka::KafkaTable;
 use crate::kafka::client::OUTAGE;
 use crate::kafka::cluster::{Cluster, Offsets, TopicPartition, UNCOMMITTED};
 use crate::ticker::Ticker;
 use crate::{ConnectorError, Result, Waker};
 
-const PROBE_EVERY: Duration = Duration::from_millis(250);
-const LIST_EVERY: Duration = Duration::from_secs(2);
+pub const PROBE_EVERY: Duration = Duration::from_millis(250);
+pub const LIST_EVERY: Duration = Duration::from_secs(2);
 
 /// An older answer says nothing about the present.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -37,17 +39,20 @@ pub struct Findings {
 }
 
 impl Findings {
-    pub fn is_idle_at(&self, partition: &TopicPartition, next: i64) -> bool {
+    pub fn is_fresh(&self) -> bool {
         self.asked.elapsed() < FRESH_FOR
-            && self
-                .ends
-                .get(partition)
-                .is_some_and(|end| end.is_steady && end.offset == next)
+    }
+
+    pub fn ends_at(&self, partition: &TopicPartition, next: i64) -> bool {
+        (self.ends.get(partition)).is_some_and(|end| end.offset == next)
+    }
+
+    pub fn is_idle_at(&self, partition: &TopicPartition, next: i64) -> bool {
+        self.is_fresh() && self.ends_at(partition, next) && self.ends[partition].is_steady
     }
 
     pub fn may_have_unread(&self, partition: &TopicPartition, next: i64) -> bool {
-        let end = self.ends.get(partition);
-        self.asked.elapsed() >= FRESH_FOR || end.is_some_and(|end| end.offset > next)
+        !self.is_fresh() || (self.ends.get(partition)).is_some_and(|end| end.offset > next)
     }
 
     pub fn restart_idle_timeouts(&mut self) {
@@ -64,109 +69,159 @@ impl Findings {
     }
 }
 
-struct Prober {
+pub struct Prober {
     table: Arc<KafkaTable>,
     cluster: Cluster,
     idle_timeout: Duration,
     findings: Mutex<Findings>,
+    pub wake: Waker,
+    /// A vigil does its asking.
+    is_resting: AtomicBool,
 }
 
 impl Prober {
+    pub fn subscription(&self) -> Result<&Subscription> {
+        super::subscription(&self.table)
+    }
+
+    pub fn listing(&self) -> Arc<Listing> {
+        self.findings.lock().listing.clone()
+    }
+
+    pub fn pause(&self) -> Duration {
+        (self.idle_timeout / 2).clamp(Duration::from_millis(10), PROBE_EVERY)
+    }
+
+    pub fn is_resting(&self) -> bool {
+        self.is_resting.load(Relaxed)
+    }
+
+    /// Tells the source to ask for itself again.
+    pub fn disturb(&self) {
+        self.is_resting.store(false, Relaxed);
+        (self.wake)();
+    }
+
     fn probe(&self, lists: bool, is_mark: bool) -> Result<Offsets> {
         let asked = Instant::now();
         let listed = lists
-            .then(|| super::subscription(&self.table)?.list(&self.cluster))
+            .then(|| self.subscription()?.list(&self.cluster))
             .transpose()?;
-        let known = self.findings.lock().listing.clone();
+        let known = self.listing();
         let listing = listed
             .filter(|listed| *listed != *known)
             .map_or(known, Arc::new);
         let offsets = self.cluster.latest(&listing.partitions)?;
+        self.record(asked, listing, &offsets, is_mark);
+        Ok(offsets)
+    }
+
+    /// Returns whether the source would notice a difference.
+    pub fn record(
+        &self,
+        asked: Instant,
+        listing: Arc<Listing>,
+        offsets: &Offsets,
+        is_mark: bool,
+    ) -> bool {
         let mut findings = self.findings.lock();
+        // A slow round must not undo what a mark has found since.
+        if !is_mark && asked < findings.asked {
+            return false;
+        }
+        let mut is_news = !findings.is_fresh();
         if !is_mark && asked.saturating_duration_since(findings.asked) > FRESH_FOR {
             // A leader that is back has yet to get what its producers kept for it.
             findings.restart_idle_timeouts();
         }
-        // A slow round must not undo what a mark has found since.
-        if is_mark || asked >= findings.asked {
-            let end = |partition, offset| match findings.ends.get(partition) {
-                Some(&end) if end.offset == offset => {
-                    let has_waited =
-                        asked.saturating_duration_since(end.since) >= self.idle_timeout;
-                    End {
-                        is_steady: end.is_steady || is_mark || has_waited,
-                        ..end
-                    }
-                }
-                _ => End {
-                    offset,
-                    since: Instant::now(),
-                    is_steady: is_mark,
-                },
+        let ends = listing.partitions.iter().filter_map(|partition| {
+            let (&offset, known) = (offsets.get(partition)?, findings.ends.get(partition));
+            let same = known.filter(|end| end.offset == offset);
+            let has_waited = |end: &End| {
+                end.is_steady || asked.saturating_duration_since(end.since) >= self.idle_timeout
             };
-            let ends = offsets
-                .iter()
-                .map(|(partition, &offset)| (partition.clone(), end(partition, offset)))
-                .collect();
-            *findings = Findings {
-                listing,
-                ends,
-                asked: if is_mark { Instant::now() } else { asked },
-                failure: None,
+            let end = End {
+                offset,
+                since: same.map_or_else(Instant::now, |end| end.since),
+                is_steady: is_mark || same.is_some_and(has_waited),
             };
-        }
-        Ok(offsets)
+            is_news |= same.is_none_or(|same| same.is_steady != end.is_steady);
+            Some((partition.clone(), end))
+        });
+        *findings = Findings {
+            ends: ends.collect(),
+            listing,
+            asked: if is_mark { Instant::now() } else { asked },
+            failure: None,
+        };
+        is_news
     }
 }
 
 pub struct Monitor {
     prober: Arc<Prober>,
+    /// One of the two, once it has started.
     ticker: Option<Ticker>,
+    vigil: Option<Arc<Vigil>>,
 }
 
 impl Monitor {
     /// Returns with its first findings.
-    pub fn new(table: &Arc<KafkaTable>, idle_timeout: Duration) -> Result<Self> {
+    pub fn new(table: &Arc<KafkaTable>, idle_timeout: Duration, wake: Waker) -> Result<Self> {
         let findings = Findings {
             listing: Arc::default(),
             ends: BTreeMap::new(),
             asked: Instant::now(),
             failure: None,
         };
-        let cluster = Cluster::new(table, &[], &[UNCOMMITTED])?;
         let prober = Arc::new(Prober {
             table: table.clone(),
-            cluster,
+            cluster: Cluster::shared(table, &[UNCOMMITTED])?,
             idle_timeout,
             findings: findings.into(),
+            wake,
+            is_resting: AtomicBool::new(false),
         });
         prober.probe(true, false)?;
         Ok(Self {
             prober,
             ticker: None,
+            vigil: None,
         })
     }
 
     /// Goes on in the background, where it also serves the events of `fetcher`.
-    pub fn keep_probing(&mut self, fetcher: Cluster, wake: Waker) -> Result<()> {
+    pub fn keep_probing(&mut self, fetcher: Cluster) -> Result<()> {
         let prober = self.prober.clone();
-        let mut listed = Instant::now();
+        // What ended a rest may be a change in the listing.
+        let mut listed = self.vigil.is_none().then(Instant::now);
         self.ticker = Some(Ticker::start("kafka-monitor", move || {
-            let lists = listed.elapsed() >= LIST_EVERY || prober.findings.lock().failure.is_some();
+            let lists = listed.is_none_or(|time| time.elapsed() >= LIST_EVERY)
+                || prober.findings.lock().failure.is_some();
             if lists {
-                listed = Instant::now();
+                listed = Some(Instant::now());
             }
             if let Err(failure) = prober.probe(lists, false) {
                 prober.findings.lock().failure = Some(failure);
             }
             prober.cluster.serve_events();
             fetcher.serve_events();
-            wake();
-            PROBE_EVERY
-                .min(prober.idle_timeout / 2)
-                .max(Duration::from_millis(10))
+            (prober.wake)();
+            prober.pause()
         })?);
+        self.prober.is_resting.store(false, Relaxed);
+        self.vigil = None;
         Ok(())
+    }
+
+    pub fn rest(&mut self, vigil: Arc<Vigil>) {
+        self.prober.is_resting.store(true, Relaxed);
+        vigil.watch(&self.prober);
+        (self.ticker, self.vigil) = (None, Some(vigil));
+    }
+
+    pub fn is_resting(&self) -> bool {
+        self.prober.is_resting()
     }
 
     /// Lists afresh. A partition that is read up to the end returned is idle at once.

@@ -7,22 +7,65 @@ use rdkafka::error::RDKafkaErrorCode;
 
 use super::messages::Messages;
 use super::monitor::Findings;
+use super::tail::Follower;
 use crate::PartitionId;
 use crate::kafka::cluster::TopicPartition;
-use crate::kafka::native::PartitionQueue;
+use crate::kafka::native::{Fetched, PartitionQueue};
 use crate::records::Records;
 
 pub struct PartitionReader {
     pub id: PartitionId,
     pub name: Arc<str>,
     pub from: TopicPartition,
-    pub queue: PartitionQueue,
+    pub feed: Feed,
     pub next: i64,
     pub mark: i64,
     /// The last that came from the queue was the end of the partition.
     pub is_drained: bool,
     /// Since when the brokers have not listed the partition.
     pub missing_since: Option<Instant>,
+}
+
+/// Where a partition's records come from.
+pub enum Feed {
+    Own(PartitionQueue),
+    Shared(Follower),
+}
+
+impl Feed {
+    fn peek(&mut self) -> Option<&Fetched> {
+        match self {
+            Self::Own(queue) => queue.peek(),
+            Self::Shared(follower) => follower.peek(),
+        }
+    }
+
+    fn advance(&mut self) {
+        match self {
+            Self::Own(queue) => queue.advance(),
+            Self::Shared(follower) => follower.advance(),
+        }
+    }
+
+    pub fn holds_more(&self) -> bool {
+        match self {
+            Self::Own(queue) => queue.holds_more(),
+            Self::Shared(follower) => follower.holds_more(),
+        }
+    }
+
+    pub fn is_dropped(&self) -> bool {
+        matches!(self, Self::Shared(follower) if follower.is_dropped())
+    }
+
+    /// A follower leaves its tail, and the source then fetches from the reader's next offset.
+    pub fn seek(&mut self, offset: i64) -> Result<(), RDKafkaErrorCode> {
+        match self {
+            Self::Own(queue) => return queue.seek(offset),
+            Self::Shared(follower) => follower.leave(),
+        }
+        Ok(())
+    }
 }
 
 /// How much one read may take.
@@ -43,7 +86,7 @@ pub enum Trouble {
 
 impl PartitionReader {
     pub fn is_idle(&self, findings: &Findings) -> bool {
-        !self.queue.holds_more() && findings.is_idle_at(&self.from, self.next)
+        !self.feed.holds_more() && findings.is_idle_at(&self.from, self.next)
     }
 
     pub fn read(
@@ -52,7 +95,7 @@ impl PartitionReader {
         with_headers: bool,
     ) -> (Messages, Option<Trouble>) {
         let mut messages = Messages::new(&self.from);
-        while let Some(fetched) = self.queue.peek() {
+        while let Some(fetched) = self.feed.peek() {
             self.is_drained = fetched.error() == Some(RDKafkaErrorCode::PartitionEOF);
             match fetched.error() {
                 // Aborted records, transaction markers and compaction leave gaps before an offset.
@@ -81,7 +124,7 @@ impl PartitionReader {
                     }
                 }
             }
-            self.queue.advance();
+            self.feed.advance();
         }
         (messages, None)
     }

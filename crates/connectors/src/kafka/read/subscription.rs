@@ -6,6 +6,7 @@ use fancy_regex::Regex;
 
 use crate::kafka::check::missing_topic;
 use crate::kafka::cluster::{Cluster, TopicPartition};
+use crate::kafka::native::Topic;
 use crate::kafka::{KafkaTable, is_topic_name, topic_name};
 use crate::{Options, Result};
 
@@ -30,6 +31,17 @@ pub fn known(topic_id: Option<&(i64, i64)>) -> Option<(i64, i64)> {
 /// Whether two ids of one name show that its topic was deleted and made again.
 pub fn differ(old: Option<&(i64, i64)>, new: Option<&(i64, i64)>) -> bool {
     matches!((known(old), known(new)), (Some(old), Some(new)) if old != new)
+}
+
+/// The topics that exist, among those that any of `subscriptions` reads.
+pub fn topics_of(subscriptions: &[&Subscription], cluster: &Cluster) -> Result<Vec<Topic>> {
+    let named = subscriptions.iter().flat_map(|one| one.named_topics());
+    let mut names: BTreeSet<_> = named.collect();
+    if (subscriptions.iter()).any(|one| matches!(one, Subscription::Pattern(_))) {
+        let is_read = |name: &String| subscriptions.iter().any(|one| one.names(name));
+        names.extend(cluster.survey()?.topics.into_iter().filter(is_read));
+    }
+    cluster.describe(&Vec::from_iter(names))
 }
 
 impl Subscription {
@@ -62,22 +74,12 @@ impl Subscription {
     }
 
     pub fn list(&self, cluster: &Cluster) -> Result<Listing> {
-        let names: Vec<_> = match self {
-            Self::Pattern(pattern) => {
-                let matches = |name: &String| {
-                    !name.starts_with("__") && pattern.is_match(name).unwrap_or(false)
-                };
-                cluster
-                    .survey()?
-                    .topics
-                    .into_iter()
-                    .filter(matches)
-                    .collect()
-            }
-            _ => self.named_topics(),
-        };
+        Ok(self.listing_among(&topics_of(&[self], cluster)?))
+    }
+
+    pub fn listing_among(&self, topics: &[Topic]) -> Listing {
         let mut listing = Listing::default();
-        for topic in cluster.describe(&names)? {
+        for topic in topics.iter().filter(|topic| self.names(&topic.name)) {
             let all = (0..topic.partitions).map(|partition| TopicPartition {
                 topic: topic.name.as_str().into(),
                 partition,
@@ -85,18 +87,27 @@ impl Subscription {
             listing
                 .partitions
                 .extend(all.filter(|partition| self.includes(partition)));
-            listing.topic_ids.insert(topic.name, topic.id);
+            listing.topic_ids.insert(topic.name.clone(), topic.id);
         }
-        Ok(listing)
+        listing
+    }
+
+    fn names(&self, topic: &str) -> bool {
+        match self {
+            Self::Topics(names) => names.contains(topic),
+            Self::Pattern(pattern) => {
+                !topic.starts_with("__") && pattern.is_match(topic).unwrap_or(false)
+            }
+            Self::Assigned(assigned) => assigned.contains_key(topic),
+        }
     }
 
     pub fn includes(&self, TopicPartition { topic, partition }: &TopicPartition) -> bool {
         match self {
-            Self::Topics(names) => names.contains(&**topic),
-            Self::Pattern(pattern) => pattern.is_match(topic).unwrap_or(false),
             Self::Assigned(assigned) => assigned
                 .get(&**topic)
                 .is_some_and(|numbers| numbers.contains(partition)),
+            _ => self.names(topic),
         }
     }
 

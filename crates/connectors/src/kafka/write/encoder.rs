@@ -11,7 +11,7 @@ use rillway_formats::{Format, Malformed, RecordEncoder};
 use super::outgoing::{Outgoing, Record, Span, Topics};
 use super::rules::{Rulebook, Rules};
 use crate::kafka::{KafkaTable, debezium, is_topic_name, row};
-use crate::{Encoded, Encoder, Payload, Result};
+use crate::{Encoded, Encoder, Payload, Result, wire};
 
 /// After this many rows, their size predicts that of the batch.
 const SAMPLE_ROWS: usize = 32;
@@ -273,5 +273,20 @@ impl Encoder for KafkaEncoder {
             },
             refused,
         })
+    }
+
+    fn pack(&self, payload: Payload) -> Result<Vec<u8>> {
+        wire::pack::<Outgoing>(payload)
+    }
+
+    fn unpack(&self, packed: &[u8]) -> Result<Payload> {
+        let payload = wire::unpack::<Outgoing>(packed)?;
+        // The producer's batches must suit the topics that only a worker has met.
+        if let Some(outgoing) = payload.data.downcast_ref::<Outgoing>()
+            && let Topics::PerRow(topics) = &outgoing.topics
+        {
+            self.rules(outgoing, topics.len())?;
+        }
+        Ok(payload)
     }
 }

@@ -3,11 +3,14 @@
 use std::ops::Range;
 
 use arrow::array::{Array, AsArray, Int32Array, ListArray, StringArray};
+use serde::{Deserialize, Serialize};
+
+use crate::wire;
 
 /// A range of [`Outgoing::data`]. `None` is NULL.
 pub type Span = Option<Range<usize>>;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     pub row: usize,
     pub key: Span,
@@ -17,17 +20,22 @@ pub struct Record {
     pub is_retraction: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 pub enum Topics {
     Fixed(String),
-    PerRow(StringArray),
+    PerRow(#[serde(with = "wire::array")] StringArray),
 }
 
 /// The records of one batch.
+#[derive(Serialize, Deserialize)]
 pub struct Outgoing {
+    #[serde(with = "wire::bytes")]
     pub data: Vec<u8>,
     pub records: Vec<Record>,
     pub topics: Topics,
+    #[serde(with = "wire::optional_array")]
     pub partitions: Option<Int32Array>,
+    #[serde(with = "wire::optional_array")]
     pub headers: Option<ListArray>,
 }
 

@@ -1,6 +1,7 @@
 //! Shares each poll between the partitions.
 
 mod read_ahead;
+mod rest;
 mod upkeep;
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
@@ -18,8 +19,8 @@ use crate::kafka::cluster::{Cluster, Offsets, TopicPartition};
 use crate::records::{CHUNK_BYTES, RecordChunk, Records};
 use crate::registry::Gate;
 use crate::{
-    Chunk, Limit, Partition, PartitionId, PartitionState, Position, Result, Source, SourceRequest,
-    Waker,
+    Chunk, Limit, Partition, PartitionId, PartitionState, Position, Result, Share, Source,
+    SourceRequest, Waker,
 };
 use read_ahead::ReadAhead;
 
@@ -40,7 +41,13 @@ pub struct KafkaSource {
     ends: Option<Offsets>,
     /// The listing that `readers` match.
     listing: Option<Arc<Listing>>,
-    fetcher: Cluster,
+    share: Share,
+    /// `None` at rest.
+    fetcher: Option<Cluster>,
+    /// When the fetcher was started, or last gave a record.
+    last_busy: Instant,
+    /// Tells how far a reader at the table's isolation level could read.
+    asker: Option<Cluster>,
     read_ahead: ReadAhead,
     monitor: Monitor,
     group: Option<Group>,
@@ -55,17 +62,20 @@ impl KafkaSource {
         let subscription = subscription(&table)?;
         progress
             .offsets
-            .retain(|(partition, _)| subscription.includes(partition));
+            .retain(|(from, _)| subscription.includes(from) && is_within(request.share, from));
         let read_ahead = ReadAhead::new(request.buffer_bytes, progress.offsets.len());
         let mut source = Self {
-            fetcher: read_ahead.fetcher(&table)?,
+            share: request.share,
+            fetcher: None,
+            last_busy: Instant::now(),
+            asker: None,
             read_ahead,
-            monitor: Monitor::new(&table, request.idle_timeout)?,
+            monitor: Monitor::new(&table, request.idle_timeout, request.wake.clone())?,
             table,
             projection: request.projection.into(),
             wake: request.wake,
             readers: Vec::new(),
-            next_id: 0,
+            next_id: request.share.index as PartitionId,
             topic_ids: progress.topic_ids,
             ends: progress.ends.map(Offsets::from_iter),
             listing: None,
@@ -75,17 +85,19 @@ impl KafkaSource {
         };
         source.start_readers(progress.offsets)?;
         source.follow_listing()?;
-        source
-            .monitor
-            .keep_probing(source.fetcher.clone(), source.wake.clone())?;
         Ok(source)
     }
 
     /// `ends`, or the start of a transaction that stays open before one of them.
-    fn readable(&self, mut ends: Offsets) -> Result<Offsets> {
+    fn readable(&mut self, mut ends: Offsets) -> Result<Offsets> {
+        let asker = match &mut self.asker {
+            Some(asker) => asker,
+            none => none.insert(Cluster::shared(&self.table, &[])?),
+        };
+        asker.serve_events();
         let started = Instant::now();
         loop {
-            let stable = self.fetcher.latest(ends.keys())?;
+            let stable = asker.latest(ends.keys())?;
             let mut held: Offsets = stable
                 .into_iter()
                 .filter(|(partition, offset)| *offset < ends[partition])
@@ -96,6 +108,10 @@ impl KafkaSource {
             }
             std::thread::sleep(Duration::from_millis(5));
         }
+    }
+
+    fn offsets_per_trigger(&self) -> Option<usize> {
+        Some(self.share.part_of(self.table.read.max_offsets_per_trigger?))
     }
 
     /// The first offset that is not to be read.
@@ -116,11 +132,7 @@ impl KafkaSource {
         let is_ready = |&place: &usize| !paused.contains(&self.readers[place].id);
         let mut ready: VecDeque<_> = (0..self.readers.len()).filter(is_ready).collect();
         let mut bytes = limit.bytes;
-        let mut records = self
-            .table
-            .read
-            .max_offsets_per_trigger
-            .unwrap_or(usize::MAX);
+        let mut records = self.offsets_per_trigger().unwrap_or(usize::MAX);
         let bytes_each = (bytes / ready.len().max(1)).clamp(CHUNK_BYTES / 16, CHUNK_BYTES);
         let records_each = records.div_ceil(ready.len().max(1));
         let mut chunks = Vec::new();
@@ -142,7 +154,7 @@ impl KafkaSource {
                 .admits(self.table.schemas.value.as_ref(), messages.values())
             {
                 reader.next = before;
-                let failure = reader.queue.seek(reader.next).err();
+                let failure = reader.feed.seek(reader.next).err();
                 (self.wake)();
                 return (
                     chunks,
@@ -165,7 +177,7 @@ impl KafkaSource {
             if let Some(trouble) = trouble {
                 return (chunks, Some((place, trouble)));
             }
-            if reader.queue.holds_more() && reader.next < stop {
+            if reader.feed.holds_more() && reader.next < stop {
                 ready.push_back(place);
             }
         }
@@ -177,6 +189,12 @@ impl KafkaSource {
     }
 }
 
+/// A topic's partitions go to the shares in turn, from one that its name picks.
+fn is_within(share: Share, from: &TopicPartition) -> bool {
+    let first = xxhash_rust::xxh3::xxh3_64(from.topic.as_bytes()) as u16;
+    share.includes(usize::from(first) + from.partition as usize)
+}
+
 /// The offset that a bounded read was told to stop at.
 fn told_end(ends: &Option<Offsets>, partition: &TopicPartition) -> i64 {
     ends.as_ref()
@@ -186,6 +204,7 @@ fn told_end(ends: &Option<Offsets>, partition: &TopicPartition) -> i64 {
 
 impl Source for KafkaSource {
     fn poll(&mut self, limit: &Limit) -> Result<Vec<Arc<dyn Chunk>>> {
+        self.rise_if_disturbed()?;
         self.monitor.findings().check_outage()?;
         self.gate.check()?;
         self.follow_listing()?;
@@ -198,11 +217,12 @@ impl Source for KafkaSource {
             if let Some((place, trouble)) = trouble {
                 self.deal_with(place, trouble)?;
             }
+            self.rest_if_quiet();
             return Ok(std::mem::take(&mut self.losses));
         }
+        self.last_busy = Instant::now();
         if was_quiet {
-            // A burst reaches one partition first, which must not make the others' rows late.
-            self.monitor.findings().restart_idle_timeouts();
+            self.expect_rows();
         }
         // An error would lose the chunks, so a reader in trouble goes first in the next poll.
         let first = trouble
@@ -214,6 +234,10 @@ impl Source for KafkaSource {
         }
         chunks.append(&mut self.losses);
         Ok(chunks)
+    }
+
+    fn expect_rows(&mut self) {
+        self.monitor.findings().restart_idle_timeouts();
     }
 
     fn is_fetching(&self, limit: &Limit) -> bool {
@@ -272,9 +296,7 @@ impl Source for KafkaSource {
         let unread = |reader: &PartitionReader| (reader.mark - reader.next).max(0) as u128;
         let total: u128 = self.readers.iter().map(unread).sum();
         if let Some(most) = self
-            .table
-            .read
-            .max_offsets_per_trigger
+            .offsets_per_trigger()
             .map(|most| most as u128)
             .filter(|&most| most < total)
         {
@@ -309,7 +331,8 @@ impl Source for KafkaSource {
     }
 
     fn name_reader(&mut self, query: &str) {
-        self.group = Group::join(&self.table, &self.table.client.group_of(query))
+        let group = self.table.client.group_of(query);
+        self.group = Group::join(&self.table, self.monitor.cluster(), &group)
             .inspect_err(|error| tracing::warn!("{error}"))
             .ok();
     }

@@ -55,15 +55,8 @@ impl KafkaSource {
         let Some(shrunk) = self.read_ahead.shrunk_for(partitions) else {
             return Ok(());
         };
-        let fetcher = shrunk.fetcher(&self.table)?;
-        for reader in &mut self.readers {
-            reader.queue = fetcher.fetch(&reader.from, reader.next, self.wake.clone())?;
-        }
-        self.monitor
-            .keep_probing(fetcher.clone(), self.wake.clone())?;
-        self.fetcher = fetcher;
         self.read_ahead = shrunk;
-        Ok(())
+        self.fetch_anew().map(drop)
     }
 }
 

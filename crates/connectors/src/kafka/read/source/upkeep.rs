@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::KafkaSource;
+use super::{KafkaSource, is_within};
 use crate::kafka::cluster::TopicPartition;
 use crate::kafka::read::loss::Loss;
-use crate::kafka::read::partition::{PartitionReader, Trouble};
+use crate::kafka::read::partition::{Feed, PartitionReader, Trouble};
 use crate::kafka::read::subscription::{differ, known};
 use crate::{PartitionId, Result};
 
@@ -20,17 +20,18 @@ impl KafkaSource {
         offsets: impl IntoIterator<Item = (TopicPartition, i64)>,
     ) -> Result<()> {
         for (from, next) in offsets {
+            let queue = self.own_fetcher()?.fetch(&from, next, self.wake.clone())?;
             self.readers.push(PartitionReader {
                 id: self.next_id,
                 name: from.to_string().into(),
-                queue: self.fetcher.fetch(&from, next, self.wake.clone())?,
+                feed: Feed::Own(queue),
                 from,
                 next,
                 mark: 0,
                 is_drained: false,
                 missing_since: None,
             });
-            self.next_id += 1;
+            self.next_id += self.share.of as PartitionId;
         }
         Ok(())
     }
@@ -50,6 +51,7 @@ impl KafkaSource {
         {
             return Ok(());
         }
+        self.own_fetcher()?;
         for mut reader in std::mem::take(&mut self.readers) {
             let topic = &*reader.from.topic;
             reader.missing_since = (!listing.partitions.contains(&reader.from))
@@ -75,6 +77,7 @@ impl KafkaSource {
         self.topic_ids.extend(listing.topic_ids.clone());
         if self.ends.is_none() {
             let mut new = listing.partitions.clone();
+            new.retain(|partition| is_within(self.share, partition));
             self.readers
                 .iter()
                 .for_each(|reader| _ = new.remove(&reader.from));
@@ -118,7 +121,7 @@ impl KafkaSource {
                 .fatal(format!("{from}, offset {next} cannot be read: {cause}"))),
             Trouble::Outage(cause) => {
                 self.seek(place, next)?;
-                Err(self.fetcher.unavailable(format!("{from}: {cause}")))
+                Err(self.own_fetcher()?.unavailable(format!("{from}: {cause}")))
             }
             Trouble::OffsetGone if self.was_made_again(&from.topic)? => {
                 // Left to the listing, which would otherwise start on the new topic a second time.
@@ -160,7 +163,7 @@ impl KafkaSource {
         let reader = &mut self.readers[place];
         reader.next = offset;
         reader
-            .queue
+            .feed
             .seek(offset)
             .map_err(|error| self.table.fatal(format!("{}: {error}", reader.from)))
     }

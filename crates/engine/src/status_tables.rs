@@ -1,4 +1,4 @@
-//! `rillway.queries`.
+//! `rillway.queries` and `rillway.workers`, whose rows are made when they are read.
 
 use std::sync::Arc;
 
@@ -7,18 +7,27 @@ use arrow::datatypes::SchemaRef;
 
 use crate::catalog::Catalog;
 use crate::monitor::{QueryReport, reports};
-use crate::{Result, Shared};
+use crate::{Result, Shared, workers};
 
-pub(crate) const NAME: &str = "rillway.queries";
+pub(crate) const QUERIES: &str = "rillway.queries";
+const WORKERS: &str = "rillway.workers";
+pub(crate) const NAMES: [&str; 2] = [QUERIES, WORKERS];
 
-pub(crate) fn schema() -> SchemaRef {
-    to_batch(&[])
-        .expect("columns of no rows have one length")
-        .schema()
+pub(crate) fn schema(name: &str) -> Option<SchemaRef> {
+    let empty = match name {
+        QUERIES => to_batch(&[]),
+        WORKERS => workers::to_batch(&[]),
+        _ => return None,
+    };
+    Some(empty.ok()?.schema())
 }
 
-pub(crate) fn rows(shared: &Shared, catalog: &Catalog) -> Result<RecordBatch> {
-    to_batch(&reports(shared, catalog))
+/// `name` is one of `NAMES`.
+pub(crate) fn rows(name: &str, shared: &Shared, catalog: &Catalog) -> Result<RecordBatch> {
+    match name {
+        WORKERS => workers::to_batch(&workers::reports(shared, catalog)),
+        _ => to_batch(&reports(shared, catalog)),
+    }
 }
 
 fn to_batch(queries: &[QueryReport]) -> Result<RecordBatch> {
