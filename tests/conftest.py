@@ -5,12 +5,14 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "fuzz")
 
+from harness.cluster import Cluster  # noqa: E402
 from harness.database import Database  # noqa: E402
 from harness.kafka import Broker  # noqa: E402
 from harness.mariadb import MariaDb  # noqa: E402
 from harness.postgres import Postgres  # noqa: E402
 from harness.process import Server  # noqa: E402
 from harness.registry import Registry  # noqa: E402
+from harness.s3 import S3Server  # noqa: E402
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -38,6 +40,13 @@ def each_server(tmp_path: Path, workers: int) -> Iterator[Server]:
         yield server
 
 
+@pytest.fixture
+def cluster(tmp_path: Path) -> Iterator[Cluster]:
+    """Three processes of one thread each."""
+    with Cluster(tmp_path) as cluster:
+        yield cluster
+
+
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
     broker = Broker(tmp_path_factory.mktemp("kafka"))
@@ -46,6 +55,12 @@ def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
         yield broker
     finally:
         broker.stop()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory: pytest.TempPathFactory) -> Iterator[S3Server]:
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from faults.crashes import survives_each_stage, survives_kills
-from faults.sinks import Sink
+from faults.sinks import DatabaseSink
 from harness.database import Database, table_name
 from harness.mariadb import MariaDb
 from harness.postgres import Postgres
@@ -17,18 +17,6 @@ from harness.waiting import wait_for
 
 # One row is sent as a statement, and many as a bulk load.
 BOTH_PATHS = pytest.mark.parametrize("count", [1, 600], ids=["statement", "bulk"])
-
-
-class DatabaseSink(Sink):
-    def __init__(self, database: Database, mode: str) -> None:
-        self.database, self.mode, self.table = database, mode, table_name()
-        self.name = f"to_{database.name}_{mode.lower()}"
-
-    def options(self) -> str:
-        return self.database.options(dbtable=self.table)
-
-    def rows(self, server: Server) -> list[Row]:
-        return self.database.rows(f"SELECT * FROM {self.table}")
 
 
 class TablePerDevice(DatabaseSink):

@@ -9,27 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from faults.crashes import survives_each_stage, survives_kills
-from faults.sinks import ROLL_STAGES, TRANSACTION_STAGES, Sink
+from faults.sinks import Files
 from harness.files import duckdb_rows, files, visible, write
 from harness.process import Server
 from harness.values import Row, bag, rows_of
 from harness.waiting import wait_for, wait_until_equal
-
-COLUMNS = "ends, device, n, total"
-
-
-class Files(Sink):
-    stages = (*TRANSACTION_STAGES, *ROLL_STAGES)
-
-    def __init__(self, format: str, *options: str, partitioned: bool = False) -> None:
-        self.name, self.format = f"to_{format}", format
-        self.clause = "PARTITIONED BY (device) " * partitioned + files(self.name, format, *options)
-
-    def options(self) -> str:
-        return self.clause
-
-    def rows(self, server: Server) -> list[Row]:
-        return duckdb_rows(server.home / self.name, self.format, COLUMNS)
 
 
 class Drained(Files):

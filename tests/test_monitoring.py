@@ -6,24 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from harness.kafka import free_ports
+from harness.metrics import query_metrics
 from harness.process import Background, Server
 from harness.secured import fetch
 from harness.waiting import wait_for
-
-
-def metrics(server: Server, query: str) -> dict[str, float]:
-    """One query's samples, by the rest of their names and by any status."""
-    text = fetch(server, "/metrics").text
-    families = text_string_to_metric_families(text)  # type: ignore[no-untyped-call]
-    return {
-        sample.labels.get("status", sample.name.removeprefix("rillway_query_")): sample.value
-        for family in families
-        for sample in family.samples
-        if sample.labels.get("query") == query
-    }
 
 
 def test_metrics_agree_with_the_queries_table(server: Server) -> None:
@@ -32,10 +20,10 @@ def test_metrics_agree_with_the_queries_table(server: Server) -> None:
         "CREATE TABLE t (ts TIMESTAMP, WATERMARK FOR ts AS ts)",
         f"CREATE MATERIALIZED VIEW `{name}` AS SELECT count(*) FROM t GROUP BY window(ts, '1 day')",
     )
-    assert "watermark_seconds" not in metrics(server, name)
+    assert "watermark_seconds" not in query_metrics(server, name)
     for values in ("('2020-01-01')", "('2019-01-01'), ('2019-01-02'), (NULL), ('2999-01-01')"):
         server.run(f"INSERT INTO t VALUES {values}", "FLUSH")
-    found = metrics(server, name)
+    found = query_metrics(server, name)
     expected = {
         "rows_in_total": 5,
         "rows_out_total": 2,
@@ -55,9 +43,9 @@ def test_metrics_agree_with_the_queries_table(server: Server) -> None:
     assert "lag_records" in found
 
     server.run(f"ALTER QUERY `{name}` PAUSE")
-    assert {"paused": 1, "running": 0}.items() <= metrics(server, name).items()
+    assert {"paused": 1, "running": 0}.items() <= query_metrics(server, name).items()
     server.run(f"DROP MATERIALIZED VIEW `{name}`")
-    assert metrics(server, name) == {}
+    assert query_metrics(server, name) == {}
 
 
 def test_probes_pass_although_a_query_has_failed_and_the_log_says_why(
@@ -87,9 +75,9 @@ def test_an_inner_tables_lag_is_estimated_from_its_batches(server: Server) -> No
         "CREATE MATERIALIZED VIEW v AS SELECT n FROM t EMIT APPEND TRIGGER EVERY '1 day'",
         *(ten_rows, "FLUSH", ten_rows, ten_rows),
     )
-    wait_for(lambda: metrics(server, "v").get("lag_records") == 20)
+    wait_for(lambda: query_metrics(server, "v").get("lag_records") == 20)
     server.run("FLUSH")
-    wait_for(lambda: metrics(server, "v").get("lag_records") == 0)
+    wait_for(lambda: query_metrics(server, "v").get("lag_records") == 0)
 
 
 def test_a_starting_server_is_alive_but_not_ready(

@@ -2,12 +2,10 @@
 
 import gzip
 import random
-from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pytest
 from pyarrow import orc
 
 from faults.crashes import survives_each_stage, survives_kills
@@ -16,16 +14,6 @@ from harness.process import Server
 from harness.s3 import Folder, S3Server
 from harness.values import Row, rows_of
 from harness.waiting import wait_until_equal
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory: pytest.TempPathFactory) -> Iterator[S3Server]:
-    server = S3Server(tmp_path_factory.mktemp("s3"))
-    try:
-        server.start()
-        yield server
-    finally:
-        server.stop()
 
 
 def parquet_rows(folder: Folder) -> list[Row]:

@@ -159,7 +159,7 @@ class Killer:
 
 def assert_sound(server: Server) -> None:
     server.stop()
-    checked = rillway("check", server.data_dir, cwd=server.home)
+    checked = rillway("check", server.data_dir, cwd=server.home, program=[server.binary])
     assert checked.returncode == 0, checked.stdout + checked.stderr
 
 

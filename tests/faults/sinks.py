@@ -3,6 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 
+from harness.database import Database, table_name
+from harness.files import duckdb_rows, files
 from harness.kafka import Broker
 from harness.process import Server
 from harness.values import Row
@@ -65,6 +67,32 @@ class KafkaAtLeastOnce(Kafka):
 
     def options(self) -> str:
         return self.topic.options("delivery = 'at_least_once'")
+
+
+class Files(Sink):
+    stages = (*TRANSACTION_STAGES, *ROLL_STAGES)
+
+    def __init__(self, format: str, *options: str, partitioned: bool = False) -> None:
+        self.name, self.format = f"to_{format}", format
+        self.clause = "PARTITIONED BY (device) " * partitioned + files(self.name, format, *options)
+
+    def options(self) -> str:
+        return self.clause
+
+    def rows(self, server: Server) -> list[Row]:
+        return duckdb_rows(server.home / self.name, self.format, "ends, device, n, total")
+
+
+class DatabaseSink(Sink):
+    def __init__(self, database: Database, mode: str) -> None:
+        self.database, self.mode, self.table = database, mode, table_name()
+        self.name = f"to_{database.name}_{mode.lower()}"
+
+    def options(self) -> str:
+        return self.database.options(dbtable=self.table)
+
+    def rows(self, server: Server) -> list[Row]:
+        return self.database.rows(f"SELECT * FROM {self.table}")
 
 
 class Console(Sink):

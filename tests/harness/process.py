@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,9 +18,15 @@ TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 BINARY = Path(os.environ.get("RILLWAY_BINARY", TARGET / "debug" / "rillway")).resolve()
 
 
-def rillway(*args: object, cwd: Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
+# The binary, after any command that sets the scene and then becomes it, such as `taskset`.
+Program = Sequence[str | Path]
+
+
+def rillway(
+    *args: object, cwd: Path, stdin: str = "", program: Program = (BINARY,)
+) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
-        [BINARY, *map(str, args)],
+        [*program, *map(str, args)],
         cwd=cwd,
         input=stdin,
         capture_output=True,
@@ -37,11 +44,13 @@ def json_output(result: subprocess.CompletedProcess[str]) -> list[dict[str, Any]
 class Background:
     """A command that runs until it is stopped. Its output goes to files, so it never blocks."""
 
-    def __init__(self, *args: object, cwd: Path, **options: Any) -> None:
+    def __init__(
+        self, *args: object, cwd: Path, program: Program = (BINARY,), **options: Any
+    ) -> None:
         self.logs = Path(tempfile.mkdtemp(prefix="output-", dir=cwd))
         with open(self.logs / "stdout", "w") as stdout, open(self.logs / "stderr", "w") as stderr:
             self.process = subprocess.Popen(
-                [BINARY, *map(str, args)],
+                [*program, *map(str, args)],
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
@@ -56,13 +65,16 @@ class Background:
         self.stop(signal.SIGKILL)
         print(self.stderr(), end="")  # pytest shows this beside a failure.
 
+    def stdout(self) -> str:
+        return (self.logs / "stdout").read_text()
+
     def stderr(self) -> str:
         return (self.logs / "stderr").read_text()
 
     def wait_for_output(self, pattern: str) -> re.Match[str]:
         def search() -> re.Match[str] | None:
             ended = self.process.poll() is not None
-            found = re.search(pattern, (self.logs / "stdout").read_text())
+            found = re.search(pattern, self.stdout())
             assert found or not ended, f"ended without printing {pattern!r}: {self.stderr()}"
             return found
 
@@ -77,6 +89,10 @@ class Background:
 
 class Server(Client):
     """`rillway serve` in a folder of its own, with a client that follows it across restarts."""
+
+    binary = BINARY
+    certificate: Path | None = None
+    """Set if it serves TLS."""
 
     def __init__(self, home: Path, workers: int, *arguments: object) -> None:
         self.home = home
@@ -103,11 +119,16 @@ class Server(Client):
     def start(self) -> None:
         self.serve = self.spawn()
         try:
-            self.address = self.serve.wait_for_output(r"listening on (\S+)\n")[1]
+            address = self.serve.wait_for_output(r"listening on (\S+)\n")[1]
         except BaseException:
             self.serve.__exit__()
             raise
-        super().__init__(self.address)
+        self.connect(address)
+
+    def connect(self, address: str) -> None:
+        """Points the client at the server, which listens on `address`."""
+        self.address = address
+        super().__init__(address)
 
     def _end(self, how: signal.Signals) -> int:
         with self.serve:

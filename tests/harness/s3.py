@@ -6,6 +6,7 @@ import subprocess
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from pyarrow import fs
 
@@ -25,7 +26,8 @@ class S3Server:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.ports = free_ports(len(PORT_FLAGS))
-        self.endpoint = f"http://127.0.0.1:{self.ports[0]}"
+        self.port = self.ports[0]
+        self.endpoint = f"http://127.0.0.1:{self.port}"
         # Otherwise the AWS client in pyarrow may look for a cloud's metadata service.
         os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
         self.client = fs.S3FileSystem(
@@ -36,6 +38,14 @@ class S3Server:
             allow_bucket_creation=True,
             retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=1),
         )
+
+    def __enter__(self) -> Self:
+        self.directory.mkdir(exist_ok=True)
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
 
     def start(self) -> None:
         weed = subprocess.check_output([ROOT / "scripts" / "seaweedfs"], text=True).strip()
@@ -59,7 +69,11 @@ class S3Server:
                 stdout=log,
                 stderr=log,
             )
-        wait_for(self._takes_writes)
+        try:
+            wait_for(self._takes_writes)
+        except BaseException:
+            self.stop()
+            raise
 
     def _takes_writes(self) -> bool:
         assert self.process.poll() is None, (self.directory / "log").read_text()
