@@ -34,13 +34,17 @@ class Workload:
     def expected(self, events: Events) -> Digest:
         return events.of_paid if self.only_paid else events.of_all
 
-    def start(self, server: Server, events: Events, trigger: str = "") -> None:
-        server.run(
+    def statements(self, events: Events, trigger: str = "", options: str = "") -> list[str]:
+        return [
             f"CREATE TABLE {TABLE} ({COLUMNS}, {WATERMARK}) "
             f"WITH (connector = 'files', format = 'json', path = '{events.folder / TABLE}')",
             "CREATE TABLE results (k STRING, n BIGINT, total BIGINT, sample STRING)",
-            f"CREATE QUERY q AS INSERT INTO results {self.sql} EMIT {self.mode} {trigger}",
-        )
+            f"CREATE QUERY q {options} AS INSERT INTO results {self.sql} "
+            f"EMIT {self.mode} {trigger}",
+        ]
+
+    def start(self, server: Server, events: Events, trigger: str = "") -> None:
+        server.run(*self.statements(events, trigger))
 
 
 WORKLOADS = {

@@ -74,9 +74,13 @@ class Rillway:
                 [self.binary, "run", file, "--format", "json", *options], output
             )
 
+    def _printing(self, sql: str) -> str:
+        """Statements that print a query's rows."""
+        return streamed(sql)
+
     def write_changes(self, sql: str, data: Path, output: Path) -> None:
         if not annotation(sql, "partitions"):
-            self._run(create_tables(data) + streamed(sql), output)
+            self._run(create_tables(data) + self._printing(sql), output)
             return
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             self._run(create_tables(data) + create_query(sql, Path(folder)), output)

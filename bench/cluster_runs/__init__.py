@@ -1,0 +1,1 @@
+"""Runs of rillway on several processes."""
