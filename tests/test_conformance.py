@@ -3,11 +3,13 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from harness.cluster import Cluster
 from harness.process import Server
 from harness.values import bag, rows_of, type_name
 
@@ -24,6 +26,18 @@ PINNED = json.loads((CORPUS / "pinned.json").read_bytes())
 @pytest.fixture(scope="module")
 def shared_server(tmp_path_factory: pytest.TempPathFactory, workers: int) -> Iterator[Server]:
     with Server(tmp_path_factory.mktemp("conformance"), workers) as server:
+        yield server
+
+
+@pytest.fixture(
+    scope="module",
+    params=[partial(Server, workers=1), partial(Server, workers=3), Cluster],
+    ids=["1-worker", "3-workers", "3-processes"],
+)
+def streamer(
+    tmp_path_factory: pytest.TempPathFactory, request: pytest.FixtureRequest
+) -> Iterator[Server]:
+    with request.param(tmp_path_factory.mktemp("streams")) as server:
         yield server
 
 
@@ -67,20 +81,22 @@ def check_steps(server: Server, case: Case, outputs: list[list[list[Any]]]) -> N
         extra, missing = emitted - expected, expected - emitted
         assert emitted == expected, f"step {number}: extra {list(extra)}, missing {list(missing)}"
         before = after
+    if isinstance(server, Cluster):
+        server.wait_until_spread()
 
 
 @pytest.mark.parametrize("name", STREAMS)
-def test_stream(shared_server: Server, name: str) -> None:
+def test_stream(streamer: Server, name: str) -> None:
     case = STREAMS[name]
     try:
-        shared_server.run(*case["tables"])
+        streamer.run(*case["tables"])
         if name in PINNED:
-            check_steps(shared_server, case, PINNED[name]["outputs"])
+            check_steps(streamer, case, PINNED[name]["outputs"])
         elif "error" in case:
-            shared_server.refusal(f"CREATE QUERY fill AS {case['query']} EMIT {case['mode']}")
+            streamer.refusal(f"CREATE QUERY fill AS {case['query']} EMIT {case['mode']}")
         else:
-            check_steps(shared_server, case, [step["output"] for step in case["steps"]])
+            check_steps(streamer, case, [step["output"] for step in case["steps"]])
     finally:
-        shared_server.run("DROP QUERY IF EXISTS fill")
+        streamer.run("DROP QUERY IF EXISTS fill")
         for table in ["result", *(create.split()[2] for create in case["tables"])]:
-            shared_server.run(f"DROP TABLE IF EXISTS {table} CASCADE")
+            streamer.run(f"DROP TABLE IF EXISTS {table} CASCADE")

@@ -1,12 +1,16 @@
 """Every benchmark query, as a stream, gives DuckDB's rows, and each part of the benchmark runs."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
+from cluster_runs.scale import OnCluster
+from harness.cluster import Cluster
 from harness.process import BINARY
+from harness.waiting import wait_for
 from nexmark import latency, tables, usage
 from nexmark.copies import as_parquet, as_slices
 from nexmark.dataset import lane_paths, load_queries
@@ -31,12 +35,44 @@ def oracle(data: Path) -> Oracle:
     return Oracle(data)
 
 
-@pytest.mark.parametrize("encoding", ["json", "parquet"])
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
+    allowed = ["--allow-path", tmp_path_factory.getbasetemp()]
+    with Cluster(tmp_path_factory.mktemp("nexmark-cluster"), arguments=allowed) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def embedded(tmp_path: Path) -> Rillway:
+    return Rillway(tmp_path, BINARY)
+
+
+@pytest.fixture
+def clustered(tmp_path: Path, shared_cluster: Cluster) -> Iterator[Rillway]:
+    """Fails the test if its query has stayed in one process."""
+    before = sum(shared_cluster.exchanged_bytes())
+    yield OnCluster(tmp_path, shared_cluster)
+    wait_for(lambda: sum(shared_cluster.exchanged_bytes()) > before)
+    if shared_cluster.value("SELECT status FROM rillway.queries") != "finished":
+        shared_cluster.wait_until_spread()
+
+
+@pytest.mark.parametrize(
+    ("engine", "encoding"), [("embedded", "json"), ("embedded", "parquet"), ("clustered", "json")]
+)
 @pytest.mark.parametrize("query", QUERIES)
-def test_query(tmp_path: Path, data: Path, oracle: Oracle, query: str, encoding: str) -> None:
+def test_query(
+    request: pytest.FixtureRequest,
+    tmp_path: Path,
+    data: Path,
+    oracle: Oracle,
+    query: str,
+    engine: str,
+    encoding: str,
+) -> None:
     rows = tmp_path / "rows.json"
     files = as_parquet(data) if encoding == "parquet" else data
-    Rillway(tmp_path, BINARY).write_changes(QUERIES[query], files, rows)
+    request.getfixturevalue(engine).write_changes(QUERIES[query], files, rows)
     assert oracle.difference(query, rows, closes_all_windows=False) is None
 
 
