@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import Browser, Page, expect
 
 from harness.browser import chromium
+from harness.cluster import Cluster
 from harness.process import Server
 from harness.secured import READ_ONLY, SecuredServer, fetch
 from harness.waiting import PATIENCE_SECONDS, wait_for
@@ -51,6 +52,7 @@ def test_a_query_shows_its_plots_plan_and_why(page: Page, server: Server) -> Non
         "CREATE MATERIALIZED VIEW absent AS SELECT page FROM clicks WHERE page = 'absent'",
     )
     expect(page.locator(".queries .badge")).to_have_text("running")
+    expect(page.locator(".workers")).to_have_count(0)
     page.get_by_role("link", name="absent").click()
     expect(page.locator(".count").first).to_have_text("0 rows")
 
@@ -67,6 +69,26 @@ def test_a_query_shows_its_plots_plan_and_why(page: Page, server: Server) -> Non
     expect(page.get_by_role("alert")).to_contain_text('"absent" does not exist')
     server.stop()
     expect(page.locator("#server")).to_contain_text("cannot be reached")
+
+
+def test_a_cluster_shows_its_workers(page: Page, tmp_path: Path) -> None:
+    with Cluster(tmp_path, threads=(1, 3)) as cluster:
+        cluster.run(CLICKS, f"CREATE MATERIALIZED VIEW `{MARKUP}` AS SELECT count(*) FROM clicks")
+        page.goto(f"http://{cluster.address}")
+        addresses = [process["address"] for process in cluster.processes()]
+        expect(page.locator(".workers .name b")).to_have_text(addresses)
+        expect(page.locator(".workers .badge")).to_have_text(["running", "running"])
+        expect(page.locator(".workers td:nth-child(4)")).to_have_text(["1", "3"])
+        expect(page.locator(".workers td:nth-child(5)")).to_have_text(["64", "192"])
+        expect(page.locator(".shares li")).to_have_text([f"{MARKUP} 64", f"{MARKUP} 192"])
+        expect(page.locator("main img")).to_have_count(0)
+
+        cluster.members[0].kill()
+        expect(page.locator(".workers .badge")).to_have_text(["running", "lost"])
+        expect(page.locator(".workers .bad")).to_be_visible()
+        expect(page.locator(".shares li")).to_have_text([f"{MARKUP} 256"])
+        page.locator(".shares a").click()
+        expect(page.locator("h1")).to_contain_text(MARKUP)
 
 
 def test_a_shared_subplan_is_one_node_with_two_edges(page: Page, server: Server) -> None:

@@ -1,10 +1,26 @@
-// Every query, with its rate and lag.
+// Every query, with its rate and lag, and the processes of a cluster that run them.
 
 import { badge, html, route, tiles, update } from "../dom.js";
 import { bytes, compact, delay, printable, recent, sum, whole } from "../format.js";
 import { LAG, RATES, sparkline } from "../plot.js";
 
 const FIGURES = ["Rows in/s", "Rows out/s", "Lag", "Watermark delay", "Late", "Rejected", "State"];
+const WORKER_FIGURES = ["Threads", "Key groups", "Sent to others"];
+
+const figure = (...content) => html("td", { class: "number" }, content);
+
+function table(kind, titles, figures, rows) {
+  const headings = [
+    titles.map((title) => html("th", {}, title)),
+    figures.map((title) => html("th", { class: "number" }, title)),
+  ];
+  return html(
+    "table",
+    { class: kind },
+    html("thead", {}, html("tr", {}, headings)),
+    html("tbody", {}, rows),
+  );
+}
 
 function summary({ queries, open_streams }) {
   const having = (...statuses) => queries.filter((q) => statuses.includes(q.status)).length;
@@ -21,7 +37,6 @@ function summary({ queries, open_streams }) {
 
 function row(query, now) {
   const { name, history } = query;
-  const figure = (...content) => html("td", { class: "number" }, content);
   const plotted = (value, series) =>
     figure(html("div", { class: "plotted" }, compact(value), sparkline(history, [series])));
   const setAside = (page, count) =>
@@ -52,16 +67,42 @@ function list({ queries, now }) {
     const advice = ["No queries yet. Run CREATE QUERY or CREATE MATERIALIZED VIEW in ", editor, "."];
     return html("p", { class: "empty" }, advice);
   }
-  const headings = [
-    ["Query", "Status"].map((title) => html("th", {}, title)),
-    FIGURES.map((title) => html("th", { class: "number" }, title)),
-  ];
+  return table("queries", ["Query", "Status"], FIGURES, queries.map((query) => row(query, now)));
+}
+
+function workerRow(worker) {
+  const role = worker.id === 0 ? "coordinator" : `worker ${worker.id}`;
+  const share = ({ name, key_groups }) =>
+    html(
+      "li",
+      {},
+      html("a", { href: route("query", name) }, printable(name)),
+      " ",
+      html("small", { title: "Key groups" }, whole(key_groups)),
+    );
   return html(
-    "table",
-    { class: "queries" },
-    html("thead", {}, html("tr", {}, headings)),
-    html("tbody", {}, queries.map((query) => row(query, now))),
+    "tr",
+    {},
+    html(
+      "td",
+      { class: "name" },
+      html("b", {}, printable(worker.address)),
+      html("small", {}, role),
+      worker.error && html("small", { class: "bad", title: worker.error }, printable(worker.error)),
+    ),
+    html("td", {}, badge(worker.status)),
+    html("td", {}, html("ul", { class: "shares" }, worker.queries.map(share))),
+    figure(whole(worker.threads)),
+    figure(whole(worker.key_groups)),
+    figure(bytes(worker.exchanged_bytes)),
   );
+}
+
+function cluster({ workers }) {
+  if (workers.length < 2) return null;
+  const titles = ["Worker", "Status", "Queries"];
+  const listed = table("workers", titles, WORKER_FIGURES, workers.map(workerRow));
+  return html("section", { class: "card flush" }, listed);
 }
 
 export function queriesPage() {
@@ -72,6 +113,7 @@ export function queriesPage() {
       html("h1", {}, "Queries"),
       summary(overview),
       html("section", { class: "card flush" }, list(overview)),
+      cluster(overview),
     );
   return { element, refresh };
 }
