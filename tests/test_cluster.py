@@ -144,7 +144,7 @@ def test_unequal_processes_in_the_table_the_metrics_and_the_overview(tmp_path: P
             assert sum(query["key_groups"] for query in shown["queries"]) == row["key_groups"]
 
 
-def test_parallelism_takes_a_thread_of_each_process_in_turn(tmp_path: Path) -> None:
+def test_parallelism_shares_workers_out_by_threads(tmp_path: Path) -> None:
     with Cluster(tmp_path, threads=[2, 1, 3]) as cluster:
         cluster.run(
             WORDS,
@@ -152,12 +152,12 @@ def test_parallelism_takes_a_thread_of_each_process_in_turn(tmp_path: Path) -> N
             f"CREATE QUERY two WITH (parallelism = 2) AS {COUNTS} EMIT UPDATE",
             f"CREATE MATERIALIZED VIEW four WITH (parallelism = 4) AS {COUNTS}",
         )
-        expected = {"one": [256], "two": [128, 128], "four": [128, 64, 64]}
+        expected = {"one": [256], "two": [128, 128], "four": [64, 64, 128]}
         wait_until_equal(cluster.placement, expected)
-        assert cluster.processes()[0]["key_groups"] == 256 + 128 + 128
+        assert cluster.processes()[0]["key_groups"] == 256 + 128 + 64
 
         cluster.run("ALTER QUERY one PAUSE", "ALTER QUERY two PAUSE")
-        wait_until_equal(lambda: [row["key_groups"] for row in cluster.processes()], [128, 64, 64])
+        wait_until_equal(lambda: [row["key_groups"] for row in cluster.processes()], [64, 64, 128])
 
 
 def test_streams_bounded_queries_and_sockets_stay_on_the_coordinator(cluster: Cluster) -> None:
