@@ -1,13 +1,13 @@
 //! Asks the brokers about topics and offsets.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::consumer::Consumer as _;
-use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::KafkaTable;
@@ -221,7 +221,16 @@ impl Cluster {
         if request.count() == 0 {
             return Ok(offsets);
         }
-        let answers = self.consumer.offsets_for_times(request, self.timeout);
+        let mut answers = (self.consumer).offsets_for_times(request.clone(), self.timeout);
+        if is_unknown(&answers) {
+            // The client remembers a topic's partitions, and does not ask again by itself.
+            let asked = request.elements();
+            for topic in BTreeSet::from_iter(asked.iter().map(|asked| asked.topic())) {
+                let refreshed = self.consumer.fetch_metadata(Some(topic), self.timeout);
+                refreshed.map_err(|error| self.unavailable(error))?;
+            }
+            answers = (self.consumer).offsets_for_times(request.clone(), self.timeout);
+        }
         for answer in answers.map_err(|error| self.unavailable(error))?.elements() {
             let partition = TopicPartition {
                 topic: answer.topic().into(),
@@ -254,6 +263,21 @@ impl Cluster {
     pub fn fetch(&self, from: &TopicPartition, offset: i64, wake: Waker) -> Result<PartitionQueue> {
         PartitionQueue::start(&self.consumer, &from.topic, from.partition, offset, wake)
             .map_err(|error| self.unavailable(format!("{from}: {error}")))
+    }
+}
+
+fn is_unknown(answers: &KafkaResult<TopicPartitionList>) -> bool {
+    use RDKafkaErrorCode::{UnknownPartition, UnknownTopic, UnknownTopicOrPartition};
+    let is_unknown = |error: &KafkaError| {
+        let code = error.rdkafka_error_code();
+        matches!(
+            code,
+            Some(UnknownPartition | UnknownTopic | UnknownTopicOrPartition)
+        )
+    };
+    match answers {
+        Ok(list) => (list.elements().iter()).any(|one| one.error().is_err_and(|e| is_unknown(&e))),
+        Err(error) => is_unknown(error),
     }
 }
 

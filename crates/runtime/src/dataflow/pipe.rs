@@ -59,7 +59,10 @@ impl Pipe {
     }
 
     fn break_off(&mut self, error: &io::Error) {
-        let cause = format!("a link between two of its processes has broken: {error}");
+        let cause = format!(
+            "a link between two of its processes has broken: {}",
+            error.kind()
+        );
         self.alarm.raise(Failure::Outage(cause));
         (self.message, self.is_over) = (vec![0; HEADER_BYTES], true);
     }

@@ -3,6 +3,7 @@
 mod directories;
 mod faults;
 mod logs;
+mod parcels;
 mod tables;
 
 use std::collections::BTreeMap;
