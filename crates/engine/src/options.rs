@@ -34,10 +34,6 @@ fn duration(text: &str) -> Option<Duration> {
     ))
 }
 
-pub(crate) fn take_duration(options: &mut Options, name: &str) -> Result<Option<Duration>> {
-    Ok(options.take_with(name, DURATION, duration)?)
-}
-
 fn take_dead_letter(options: &mut Options) -> Result<bool> {
     let choices = [("fail", false), ("dead_letter", true)];
     Ok(options.take_choice("on_error", &choices)?.unwrap_or(false))
@@ -45,7 +41,7 @@ fn take_dead_letter(options: &mut Options) -> Result<bool> {
 
 pub(crate) fn take_input_policy(options: &mut Options) -> Result<InputPolicy> {
     let default = InputPolicy::default();
-    let idle_timeout = take_duration(options, "idle_timeout")?.unwrap_or(default.idle_timeout);
+    let idle_timeout = options.take_duration("idle_timeout")?.unwrap_or(default.idle_timeout);
     let expected = format!("true, false or {DURATION}");
     let advance = options.take_with("advance_when_idle", &expected, |text| {
         match text.to_lowercase().parse::<bool>() {
@@ -56,7 +52,7 @@ pub(crate) fn take_input_policy(options: &mut Options) -> Result<InputPolicy> {
     Ok(InputPolicy {
         dead_letter: take_dead_letter(options)?,
         idle_timeout,
-        max_future: take_duration(options, "max_future")?.unwrap_or(default.max_future),
+        max_future: options.take_duration("max_future")?.unwrap_or(default.max_future),
         advance_when_idle: advance.flatten(),
     })
 }
@@ -81,7 +77,7 @@ impl QueryOptions {
                     .ok()
                     .filter(|workers| (1..=MAX_PARALLELISM).contains(workers))
             })?,
-            commit_interval: take_duration(options, "commit_interval")?,
+            commit_interval: options.take_duration("commit_interval")?,
             cache: options.take_with("cache", "a size, such as '256MiB'", |text| {
                 text.parse::<bytesize::ByteSize>()
                     .ok()?
@@ -89,8 +85,8 @@ impl QueryOptions {
                     .try_into()
                     .ok()
             })?,
-            state_ttl: take_duration(options, "state_ttl")?,
-            max_session_length: take_duration(options, "max_session_length")?,
+            state_ttl: options.take_duration("state_ttl")?,
+            max_session_length: options.take_duration("max_session_length")?,
         })
     }
 }

@@ -9,7 +9,7 @@ use rillway_sql::{InsertTarget, MaterializedViewDefinition, QueryDefinition, Tri
 
 use super::bind_table::CHANGE_RETENTION;
 use super::{Binder, Bound, Catalog, Identity, QueryEntry, Scope, TableEntry};
-use crate::options::{self, QueryOptions, take_duration};
+use crate::options::{self, QueryOptions};
 use crate::recipe::Recipe;
 use crate::{Error, Result};
 
@@ -144,7 +144,7 @@ impl Binder<'_> {
         definition: &MaterializedViewDefinition,
     ) -> Result<Bound> {
         let mut options = self.query_options(&definition.options)?;
-        let retention = take_duration(&mut options, "retention")?.unwrap_or(CHANGE_RETENTION);
+        let retention = options.take_duration("retention")?.unwrap_or(CHANGE_RETENTION);
         let settings = self.finish_options(&mut options)?;
         let mode = definition.mode.unwrap_or(EmitMode::Changes);
         if mode == EmitMode::Update {

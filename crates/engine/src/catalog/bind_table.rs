@@ -14,7 +14,7 @@ use rillway_sql::{Column, ColumnKind, TableDefinition};
 
 use super::table::{ExternalColumns, plain_table};
 use super::{Binder, Bound, TableEntry};
-use crate::options::{self, Pairs, take_duration, take_input_policy};
+use crate::options::{self, Pairs, take_input_policy};
 use crate::{Error, Result};
 
 /// How long a subscriber to changing rows can be away.
@@ -35,7 +35,7 @@ impl Binder<'_> {
         let retention = if is_external {
             None
         } else {
-            take_duration(&mut options, "retention")?
+            options.take_duration("retention")?
         };
         let read_options = options.rest();
         take_input_policy(&mut options)?;
