@@ -104,7 +104,7 @@ FROM bid GROUP BY window(now(), '10 seconds'), bidder;
 
 -- query: q13
 SELECT b.auction, b.bidder, b.price, b.date_time, s.side_value
-FROM bid b JOIN side_input s ON MOD(b.auction, 10000) = s.side_key;
+FROM bid b JOIN side_input FOR SYSTEM_TIME AS OF now() AS s ON MOD(b.auction, 10000) = s.side_key;
 
 -- query: q14
 SELECT auction, bidder, 0.908 * price AS price,
