@@ -1,6 +1,7 @@
 //! One node of a tree, laid out in memory as it is stored.
 
 use std::cmp::Ordering;
+use std::num::NonZeroUsize;
 
 /// A page splits past either limit, so that searching it in order and rewriting it stay cheap.
 const MAX_ENTRIES: usize = 48;
@@ -31,27 +32,37 @@ pub struct Tally {
 /// A leaf has height zero. In a branch, an entry's bytes are a lower bound on its child's
 /// entries, except that the first child also takes everything lower.
 #[derive(Clone, Debug, Default)]
-pub struct Page(Vec<u8>);
+pub struct Page {
+    stored: Vec<u8>,
+    /// The offset of the entry that was inserted last, while it is there. Entries tend to come in
+    /// order, so most searches can start here.
+    newest: Option<NonZeroUsize>,
+}
 
 impl Page {
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        Self(bytes.to_vec())
+        Self {
+            stored: bytes.to_vec(),
+            newest: None,
+        }
     }
 
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0
+        &self.stored
     }
 
     pub fn capacity(&self) -> usize {
-        self.0.capacity()
+        self.stored.capacity()
     }
 
     pub fn height(&self) -> u8 {
-        self.0.get(HEIGHT).copied().unwrap_or(0)
+        self.stored.get(HEIGHT).copied().unwrap_or(0)
     }
 
     pub fn len(&self) -> usize {
-        self.0.get(ENTRIES).map_or(0, |&entries| entries.into())
+        self.stored
+            .get(ENTRIES)
+            .map_or(0, |&entries| entries.into())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -60,7 +71,7 @@ impl Page {
 
     /// The offset after the last entry.
     pub fn end(&self) -> usize {
-        self.0.len().max(FIRST)
+        self.stored.len().max(FIRST)
     }
 
     pub fn next(&self, at: usize) -> usize {
@@ -68,7 +79,7 @@ impl Page {
     }
 
     pub fn bytes(&self, at: usize) -> &[u8] {
-        &self.0[at + BYTES..self.next(at)]
+        &self.stored[at + BYTES..self.next(at)]
     }
 
     pub fn tally(&self, at: usize) -> Tally {
@@ -79,8 +90,8 @@ impl Page {
     }
 
     pub fn set_tally(&mut self, at: usize, tally: Tally) {
-        self.0[at + COUNT..at + NOTE].copy_from_slice(&tally.count.to_le_bytes());
-        self.0[at + NOTE..at + BYTES].copy_from_slice(&tally.note.to_le_bytes());
+        self.stored[at + COUNT..at + NOTE].copy_from_slice(&tally.count.to_le_bytes());
+        self.stored[at + NOTE..at + BYTES].copy_from_slice(&tally.note.to_le_bytes());
     }
 
     fn offsets(&self) -> impl Iterator<Item = usize> {
@@ -92,9 +103,18 @@ impl Page {
         std::iter::successors(within(start), move |&at| within(self.next(at)))
     }
 
+    /// An offset before which every entry is less than `bytes`.
+    #[inline]
+    fn start_for(&self, bytes: &[u8]) -> usize {
+        let newest = self.newest.map(NonZeroUsize::get);
+        newest
+            .filter(|&at| at > FIRST && compare(self.bytes(at), bytes).is_le())
+            .unwrap_or(FIRST)
+    }
+
     /// The offset of `bytes`, or else of the first greater entry.
     pub fn search(&self, bytes: &[u8]) -> Result<usize, usize> {
-        for at in self.offsets() {
+        for at in self.offsets_from(self.start_for(bytes)) {
             match compare(self.bytes(at), bytes) {
                 Ordering::Less => {}
                 Ordering::Equal => return Ok(at),
@@ -106,42 +126,51 @@ impl Page {
 
     /// The offset of the child whose range holds `bytes`.
     pub fn child_for(&self, bytes: &[u8]) -> usize {
-        let later = self.offsets().skip(1);
+        let start = self.start_for(bytes);
+        let later = self.offsets_from(start).skip(1);
         later
             .take_while(|&at| compare(self.bytes(at), bytes).is_le())
             .last()
-            .unwrap_or(FIRST)
+            .unwrap_or(start)
     }
 
     pub fn insert(&mut self, at: usize, bytes: &[u8], tally: Tally) {
         let (end, size) = (self.end(), BYTES + bytes.len());
-        if end + size > self.0.capacity() {
+        if end + size > self.stored.capacity() {
             // Pages are most of a join's memory, so they grow by less than a vector's doubling.
-            self.0.reserve_exact(end + size + end / 3 - self.0.len());
+            self.stored
+                .reserve_exact(end + size + end / 3 - self.stored.len());
         }
-        self.0.resize(end + BYTES, 0);
-        self.0.extend_from_slice(bytes);
+        self.stored.resize(end + BYTES, 0);
+        self.stored.extend_from_slice(bytes);
         if at < end {
-            self.0.copy_within(at..end, at + size);
-            self.0[at + BYTES..at + size].copy_from_slice(bytes);
+            self.stored.copy_within(at..end, at + size);
+            self.stored[at + BYTES..at + size].copy_from_slice(bytes);
         }
-        self.0[at..at + COUNT].copy_from_slice(&(bytes.len() as u32).to_le_bytes());
+        self.stored[at..at + COUNT].copy_from_slice(&(bytes.len() as u32).to_le_bytes());
         self.set_tally(at, tally);
-        self.0[ENTRIES] += 1;
+        self.stored[ENTRIES] += 1;
+        self.newest = NonZeroUsize::new(at);
     }
 
     pub fn remove(&mut self, at: usize) {
-        self.0.drain(at..self.next(at));
-        self.0[ENTRIES] -= 1;
+        let next = self.next(at);
+        self.stored.drain(at..next);
+        self.newest = match self.newest.map(NonZeroUsize::get) {
+            Some(newest) if newest == at => None,
+            Some(newest) if newest > at => NonZeroUsize::new(newest - (next - at)),
+            _ => self.newest,
+        };
+        self.stored[ENTRIES] -= 1;
         // A key that keeps only its latest row would otherwise hold room for two.
-        if self.len() == 1 && self.0.capacity() > 2 * self.0.len() {
-            self.0 = self.0.clone();
+        if self.len() == 1 && self.stored.capacity() > 2 * self.stored.len() {
+            self.stored = self.stored.clone();
         }
     }
 
     /// Whether the page must split. A few entries of any size fit, so that trees stay shallow.
     pub fn overflows(&self) -> bool {
-        self.len() > MAX_ENTRIES || (self.len() > 4 && self.0.len() > MAX_BYTES)
+        self.len() > MAX_ENTRIES || (self.len() > 4 && self.stored.len() > MAX_BYTES)
     }
 
     /// Moves the later half out, and returns it with the shortest bound that parts the halves.
@@ -157,36 +186,42 @@ impl Page {
             above.to_vec()
         };
         let mut later = Self::with_height(self.height());
-        later.0[ENTRIES] = (self.len() - kept) as u8;
-        later.0.extend_from_slice(&self.0[cut..]);
-        self.0.truncate(cut);
-        self.0.shrink_to_fit();
-        self.0[ENTRIES] = kept as u8;
+        later.stored[ENTRIES] = (self.len() - kept) as u8;
+        later.stored.extend_from_slice(&self.stored[cut..]);
+        if let Some(moved) = self.newest.take_if(|newest| newest.get() >= cut) {
+            later.newest = NonZeroUsize::new(moved.get() - cut + FIRST);
+        }
+        self.stored.truncate(cut);
+        self.stored.shrink_to_fit();
+        self.stored[ENTRIES] = kept as u8;
         (bound, later)
     }
 
     pub fn with_height(height: u8) -> Self {
         let mut header = vec![0; FIRST];
         header[HEIGHT] = height;
-        Self(header)
+        Self {
+            stored: header,
+            newest: None,
+        }
     }
 
     /// A number that no other page under this root has.
     pub fn issue_number(&mut self) -> u32 {
         let number = u32::from_le_bytes(self.read(LAST_NUMBER)).wrapping_add(1);
-        self.0[LAST_NUMBER..FIRST].copy_from_slice(&number.to_le_bytes());
+        self.stored[LAST_NUMBER..FIRST].copy_from_slice(&number.to_le_bytes());
         number
     }
 
     /// Puts `other` in the place of this root, which keeps its numbering, and returns what was there.
     pub fn replace_root(&mut self, mut other: Self) -> Self {
-        other.0[LAST_NUMBER..FIRST].copy_from_slice(&self.0[LAST_NUMBER..FIRST]);
+        other.stored[LAST_NUMBER..FIRST].copy_from_slice(&self.stored[LAST_NUMBER..FIRST]);
         std::mem::replace(self, other)
     }
 
     fn read<const N: usize>(&self, at: usize) -> [u8; N] {
         let mut bytes = [0; N];
-        bytes.copy_from_slice(&self.0[at..at + N]);
+        bytes.copy_from_slice(&self.stored[at..at + N]);
         bytes
     }
 }
