@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt8Array, downcast_primitive_array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt8Array, UInt32Array, downcast_primitive_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::cast;
+use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
 
 use super::fixed::Fixed;
 use super::{ELEMENT, END, ESCAPED_ZERO, EncodedRows, Style, VALID, plain_type};
 
 /// A column in the form that is measured and written.
-struct Column {
+struct Column<'a> {
     values: Values,
+    /// The rows of `values` and `nulls` to encode, if not all.
+    picked: Option<&'a [u32]>,
     nulls: Option<NullBuffer>,
     style: Style,
 }
@@ -32,12 +34,26 @@ pub(super) fn rows<'a>(
     count: usize,
 ) -> EncodedRows {
     let columns: Vec<_> = columns.map(|(a, style)| Column::new(a, style)).collect();
+    write_rows(prefixes, &columns, count)
+}
+
+pub(super) fn picked_rows<'a>(
+    columns: impl Iterator<Item = (&'a ArrayRef, Style)>,
+    picked: &[u32],
+) -> EncodedRows {
+    let columns: Vec<_> = columns
+        .map(|(array, style)| Column::of_picked(array, style, picked))
+        .collect();
+    write_rows(None, &columns, picked.len())
+}
+
+fn write_rows(prefixes: Option<&[u8]>, columns: &[Column<'_>], count: usize) -> EncodedRows {
     let markers = columns.len() + usize::from(prefixes.is_some());
     let mut offsets = vec![markers; count + 1];
     offsets[0] = 0;
     // This slice holds each row's length, then where to write next, which ends as the row's end.
     let cursors = &mut offsets[1..];
-    for column in &columns {
+    for column in columns {
         column.measure(cursors);
     }
     let mut total = 0;
@@ -49,13 +65,26 @@ pub(super) fn rows<'a>(
         bytes[*cursor] = *prefix;
         *cursor += 1;
     }
-    for column in &columns {
+    for column in columns {
         column.write(&mut bytes, cursors);
     }
     EncodedRows { bytes, offsets }
 }
 
-impl Column {
+impl<'a> Column<'a> {
+    fn of_picked(array: &ArrayRef, style: Style, picked: &'a [u32]) -> Self {
+        let data_type = array.data_type();
+        if data_type.is_primitive() || matches!(data_type, DataType::Utf8 | DataType::Binary) {
+            return Self {
+                picked: Some(picked),
+                ..Self::new(array, style)
+            };
+        }
+        // The other types are converted whole before they are written.
+        let taken = take(array.as_ref(), &UInt32Array::from(picked.to_vec()), None);
+        Self::new(&taken.expect("some of a column's rows fit its type"), style)
+    }
+
     fn new(array: &ArrayRef, style: Style) -> Self {
         if let Some(plain) = plain_type(array.data_type()) {
             let plain = cast(array, &plain).expect("a batch's column fits 32-bit offsets");
@@ -89,6 +118,7 @@ impl Column {
         let nulls = array.logical_nulls().filter(|n| n.null_count() > 0);
         Self {
             values,
+            picked: None,
             nulls,
             style,
         }
@@ -118,10 +148,23 @@ impl Column {
 
     #[inline]
     fn add(&self, lengths: &mut [usize], length: impl Fn(usize) -> usize) {
+        if let Some(picked) = self.picked {
+            for (total, &i) in lengths.iter_mut().zip(picked) {
+                if !self.is_null(i as usize) {
+                    *total += length(i as usize);
+                }
+            }
+            return;
+        }
         match &self.nulls {
             None => (lengths.iter_mut().enumerate()).for_each(|(i, total)| *total += length(i)),
             Some(nulls) => nulls.valid_indices().for_each(|i| lengths[i] += length(i)),
         }
+    }
+
+    #[inline]
+    fn is_null(&self, i: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(i))
     }
 
     fn write(&self, bytes: &mut [u8], cursors: &mut [usize]) {
@@ -189,8 +232,9 @@ impl Column {
         cursors: &mut [usize],
         value: impl Fn(usize, &mut [u8]) -> usize,
     ) {
-        for (i, cursor) in cursors.iter_mut().enumerate() {
-            if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(i)) {
+        for (row, cursor) in cursors.iter_mut().enumerate() {
+            let i = self.picked.map_or(row, |picked| picked[row] as usize);
+            if self.is_null(i) {
                 bytes[*cursor] = self.style.null;
                 *cursor += 1;
             } else {

@@ -101,6 +101,11 @@ impl RowCodec {
         encode::rows(None, self.styled(columns), rows)
     }
 
+    /// Encodes the rows at the distinct indices `picked`, in that order.
+    pub fn encode_picked(&self, columns: &[ArrayRef], picked: &[u32]) -> EncodedRows {
+        encode::picked_rows(self.styled(columns), picked)
+    }
+
     /// Starts each row with its byte of `prefixes`, such as its key group.
     pub fn encode_prefixed(&self, prefixes: &[u8], columns: &[ArrayRef]) -> EncodedRows {
         encode::rows(Some(prefixes), self.styled(columns), prefixes.len())

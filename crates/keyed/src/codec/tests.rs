@@ -178,3 +178,25 @@ fn random_rows_round_trip_and_compare_as_arrow_does() {
         }
     }
 }
+
+#[test]
+fn picked_rows_have_the_bytes_that_they_have_among_all() {
+    let lists = [Some(vec![Some(1)]), None, Some(vec![]), Some(vec![None])];
+    let columns: [ArrayRef; 4] = [
+        Arc::new(Int32Array::from(vec![Some(1), Some(2), None, Some(4)])),
+        Arc::new(StringArray::from(vec![
+            None,
+            Some("b"),
+            Some(""),
+            Some("dd"),
+        ])),
+        Arc::new(BooleanArray::from(vec![true, false, false, true])),
+        Arc::new(ListArray::from_iter_primitive::<Int8Type, _, _>(lists)),
+    ];
+    let codec = RowCodec::new(&types_of(&columns));
+    let all = codec.encode(&columns);
+    for picked in [vec![], vec![1_u32], vec![3, 0, 2]] {
+        let expected = picked.iter().map(|&row| all.row(row as usize));
+        assert!(codec.encode_picked(&columns, &picked).iter().eq(expected));
+    }
+}

@@ -199,18 +199,15 @@ impl Partitions {
 
     /// Applies the inserts and retractions of `chosen`, which are indices into `arrivals`.
     pub fn apply(&mut self, arrivals: &Arrivals, chosen: Option<Vec<u32>>) -> Result<()> {
-        let chosen = chosen.map(arrow::array::UInt32Array::from);
-        let taken = chosen
-            .as_ref()
-            .map(|chosen| arrivals.rows.take(chosen))
-            .transpose()?;
-        let rows = taken.as_ref().unwrap_or(&arrivals.rows);
-        let encoded = self.row_codec.encode_rows(rows.batch.columns(), rows.len());
+        let rows = &arrivals.rows;
+        let encoded = match &chosen {
+            Some(chosen) => self.row_codec.encode_picked(rows.batch.columns(), chosen),
+            None => self.row_codec.encode_rows(rows.batch.columns(), rows.len()),
+        };
+        let arrival_of = |row: usize| chosen.as_ref().map_or(row, |chosen| chosen[row] as usize);
         let mut entry = Vec::new();
-        for row in 0..rows.len() {
-            let arrival = chosen
-                .as_ref()
-                .map_or(row, |chosen| chosen.value(row) as usize);
+        for row in 0..encoded.len() {
+            let arrival = arrival_of(row);
             let head = arrivals.heads.get(arrival);
             entry.clear();
             entry.extend_from_slice(head);
@@ -218,7 +215,7 @@ impl Partitions {
             self.trees
                 .update(arrivals.roots[arrival], &entry, |tally| {
                     // A retraction finds nothing once `state_ttl` has dropped its row.
-                    tally.count = (tally.count + i64::from(rows.diff(row))).max(0);
+                    tally.count = (tally.count + i64::from(rows.diff(arrival))).max(0);
                     tally.note = head.len() as u32;
                 })?;
         }
