@@ -134,13 +134,28 @@ impl Page {
             .unwrap_or(start)
     }
 
-    pub fn insert(&mut self, at: usize, bytes: &[u8], tally: Tally) {
-        let (end, size) = (self.end(), BYTES + bytes.len());
+    /// Makes room at once for entries of these lengths, unless they would split the page.
+    pub fn reserve(&mut self, lengths: impl Iterator<Item = usize>) {
+        let fitting = lengths.take(MAX_ENTRIES.saturating_sub(self.len()));
+        let size: usize = fitting.map(|length| BYTES + length).sum();
+        if size > 0 && self.end() + size <= MAX_BYTES {
+            self.make_room(size);
+        }
+    }
+
+    #[inline]
+    fn make_room(&mut self, size: usize) {
+        let end = self.end();
         if end + size > self.stored.capacity() {
             // Pages are most of a join's memory, so they grow by less than a vector's doubling.
             self.stored
                 .reserve_exact(end + size + end / 3 - self.stored.len());
         }
+    }
+
+    pub fn insert(&mut self, at: usize, bytes: &[u8], tally: Tally) {
+        let (end, size) = (self.end(), BYTES + bytes.len());
+        self.make_room(size);
         self.stored.resize(end + BYTES, 0);
         self.stored.extend_from_slice(bytes);
         if at < end {

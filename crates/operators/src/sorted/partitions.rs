@@ -205,19 +205,26 @@ impl Partitions {
             None => self.row_codec.encode_rows(rows.batch.columns(), rows.len()),
         };
         let arrival_of = |row: usize| chosen.as_ref().map_or(row, |chosen| chosen[row] as usize);
+        let root_of = |row: usize| arrivals.roots[arrival_of(row)];
+        let length_of =
+            |row: usize| arrivals.heads.get(arrival_of(row)).len() + encoded.row(row).len();
         let mut entry = Vec::new();
         for row in 0..encoded.len() {
+            let root = root_of(row);
+            if rows.diffs.is_none() && (row == 0 || root_of(row - 1) != root) {
+                let together = (row..encoded.len()).take_while(|&later| root_of(later) == root);
+                self.trees.reserve(root, together.map(length_of));
+            }
             let arrival = arrival_of(row);
             let head = arrivals.heads.get(arrival);
             entry.clear();
             entry.extend_from_slice(head);
             entry.extend_from_slice(encoded.row(row));
-            self.trees
-                .update(arrivals.roots[arrival], &entry, |tally| {
-                    // A retraction finds nothing once `state_ttl` has dropped its row.
-                    tally.count = (tally.count + i64::from(rows.diff(arrival))).max(0);
-                    tally.note = head.len() as u32;
-                })?;
+            self.trees.update(root, &entry, |tally| {
+                // A retraction finds nothing once `state_ttl` has dropped its row.
+                tally.count = (tally.count + i64::from(rows.diff(arrival))).max(0);
+                tally.note = head.len() as u32;
+            })?;
         }
         Ok(())
     }

@@ -112,6 +112,13 @@ impl Trees {
         Ok(())
     }
 
+    /// Spares a tree of one page from growing for each of the entries that are about to come.
+    pub fn reserve(&mut self, root: Slot, lengths: impl Iterator<Item = usize>) {
+        if self.page(Node::Root(root)).height() == 0 {
+            self.edit(Node::Root(root), |page| page.reserve(lengths));
+        }
+    }
+
     pub fn delete(&mut self, root: Slot, bytes: &[u8]) -> Result<()> {
         self.update(root, bytes, |tally| tally.count = 0).map(drop)
     }
