@@ -1,6 +1,7 @@
 //! The first rows of each partition: top-N and de-duplication.
 
 mod arrival;
+mod contest;
 #[cfg(test)]
 mod tests;
 mod top;

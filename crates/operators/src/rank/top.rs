@@ -9,8 +9,9 @@ use std::ops::Range;
 use arrow::array::Int8Array;
 use rillway_keyed::{NEVER, Slot};
 
+use super::contest::Contest;
 use super::{Ranking, TopN, rank_column};
-use crate::sorted::{Arrivals, Listing, Partitions, Touched, difference, read_time};
+use crate::sorted::{Listing, Partitions, Touched, difference, read_time};
 use crate::{BATCH_ROWS, Operator, Output, Placement, Release, Result, Rows, Tick, make_batch};
 
 pub struct Top {
@@ -34,33 +35,6 @@ impl Top {
             ranks: Vec::new(),
             excess: Default::default(),
         }
-    }
-
-    /// The arrivals that others in the same batch do not already push beyond the limit, or `None`
-    /// if that is all of them. A hot key's other rows are then never encoded or stored.
-    fn contenders(&self, arrivals: &Arrivals) -> Option<Vec<u32>> {
-        let limit = usize::try_from(self.spec.limit)
-            .ok()
-            .filter(|&limit| limit > 0)?;
-        if self.spec.partitioning.input_retracts || self.spec.ranking == Ranking::DenseRank {
-            return None;
-        }
-        let numbered = arrivals.roots.iter().zip(0..);
-        let mut by_key: Vec<u64> = numbered
-            .map(|(&root, row)| u64::from(root) << 32 | row)
-            .collect();
-        by_key.sort_unstable();
-        let head = |packed: &u64| arrivals.heads.get(*packed as u32 as usize);
-        let mut chosen = Vec::with_capacity(by_key.len());
-        for rows in by_key.chunk_by_mut(|a, b| a >> 32 == b >> 32) {
-            let last = (rows.len() > limit)
-                .then(|| head(rows.select_nth_unstable_by_key(limit - 1, head).1));
-            let within = rows
-                .iter()
-                .filter(|row| last.is_none_or(|last| head(row) <= last));
-            chosen.extend(within.map(|&packed| packed as u32));
-        }
-        (chosen.len() < by_key.len()).then_some(chosen)
     }
 
     /// Lists the partition's wanted rows, and drops those that can never be wanted.
@@ -181,13 +155,21 @@ impl Operator for Top {
     fn push(&mut self, _input: usize, rows: Rows, tick: &Tick, output: &mut Output) -> Result<()> {
         let arrivals = self.partitions.admit(rows, tick, output)?;
         let revised = self.spec.partitioning.release == Release::Revised;
-        for &root in &arrivals.roots {
-            if !self.touched.contains(root) {
+        let contest = Contest::of(&self.spec, &arrivals, &self.partitions.trees);
+        for (row, &root) in arrivals.roots.iter().enumerate() {
+            let may_change = contest
+                .as_ref()
+                .is_none_or(|contest| contest.is_contested[row]);
+            if may_change && !self.touched.contains(root) {
                 let before = if revised { self.list(root)? } else { 0..0 };
                 self.touched.insert(root, before);
             }
         }
-        self.partitions.apply(&arrivals, self.contenders(&arrivals))
+        for &(root, kept) in contest.iter().flat_map(|contest| &contest.cuts) {
+            self.partitions.trees.keep_first(root, kept);
+        }
+        let contenders = contest.map(|contest| contest.contenders);
+        self.partitions.apply(&arrivals, contenders)
     }
 
     fn advance(&mut self, tick: &Tick, output: &mut Output) -> Result<()> {

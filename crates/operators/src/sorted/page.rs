@@ -183,6 +183,16 @@ impl Page {
         }
     }
 
+    /// Drops the entries after the first `count`, and keeps their room.
+    pub fn truncate(&mut self, count: usize) {
+        let cut = self.offsets().nth(count);
+        if let Some(cut) = cut {
+            self.stored.truncate(cut);
+            self.stored[ENTRIES] = count as u8;
+            self.newest = self.newest.filter(|newest| newest.get() < cut);
+        }
+    }
+
     /// Whether the page must split. A few entries of any size fit, so that trees stay shallow.
     pub fn overflows(&self) -> bool {
         self.len() > MAX_ENTRIES || (self.len() > 4 && self.stored.len() > MAX_BYTES)

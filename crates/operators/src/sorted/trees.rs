@@ -155,6 +155,25 @@ impl Trees {
             .map(drop)
     }
 
+    /// The entries of a tree of one page, and none of a larger tree.
+    pub fn few_entries(&self, root: Slot) -> impl Iterator<Item = (&[u8], Tally)> {
+        let page = self.page(Node::Root(root));
+        let start = if page.height() == 0 {
+            FIRST
+        } else {
+            page.end()
+        };
+        page.offsets_from(start)
+            .map(move |at| (page.bytes(at), page.tally(at)))
+    }
+
+    /// Drops those of [`Self::few_entries`] that come after the first `count`.
+    pub fn keep_first(&mut self, root: Slot, count: usize) {
+        if self.page(Node::Root(root)).height() == 0 {
+            self.edit(Node::Root(root), |page| page.truncate(count));
+        }
+    }
+
     pub fn save(&mut self, epoch: u64) -> Result<()> {
         self.roots.save(epoch)?;
         self.inner.save(epoch)?;
