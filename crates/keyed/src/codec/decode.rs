@@ -38,11 +38,15 @@ pub(super) fn column(data_type: &DataType, style: Style, rows: &mut [&[u8]]) -> 
             Arc::new(BooleanArray::from_unary(&bytes, |byte| byte != 0))
         }
         DataType::Utf8 => {
-            let mut text = Vec::new();
+            let mut parts: Vec<&[u8]> = Vec::with_capacity(rows.len());
+            let mut length = 0;
             let (offsets, nulls) = variable(style, rows, |row| {
-                text.extend_from_slice(take_string(style, row)?);
-                Ok(text.len())
+                let part = take_string(style, row)?;
+                parts.push(part);
+                length += part.len();
+                Ok(length)
             })?;
+            let mut text: Vec<u8> = parts.concat();
             text.iter_mut().for_each(|byte| *byte = (*byte ^ style.mask).wrapping_sub(1));
             Arc::new(StringArray::try_new(offsets, text.into(), nulls)?)
         }
