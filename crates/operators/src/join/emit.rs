@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Int8Array, UInt32Array, new_null_array};
+use arrow::array::{Array, ArrayRef, BooleanArray, Int8Array, UInt32Array, new_null_array};
 use arrow::compute::take;
 
 use super::{Join, Solo};
@@ -42,6 +42,16 @@ pub struct Sources<'a> {
     pub origins: Option<&'a arrow::array::UInt64Array>,
 }
 
+impl Sources<'_> {
+    /// Whether `picks` are all the rows of `own` in order, as when each finds its one match.
+    fn are_each_picked_once(&self, picks: &[Pick]) -> bool {
+        self.own
+            .first()
+            .is_some_and(|column| column.len() == picks.len())
+            && picks.iter().zip(0_u32..).all(|(pick, row)| pick.own == row)
+    }
+}
+
 pub struct Emitter {
     join: Join,
     step_bytes: usize,
@@ -66,10 +76,23 @@ impl Emitter {
         output: &mut Output,
     ) -> Result<()> {
         let mut picks = picks.peekable();
+        let mut batch: Vec<Pick> = Vec::new();
         while picks.peek().is_some() {
-            let batch: Vec<_> = picks.by_ref().take(BATCH_ROWS).collect();
-            let rows = self.assemble(sources, &batch)?;
-            self.step_bytes += rows.batch.get_array_memory_size() + rows.len();
+            batch.clear();
+            batch.extend(picks.by_ref().take(BATCH_ROWS));
+            let is_one_each = sources.are_each_picked_once(&batch);
+            let rows = self.assemble(sources, &batch, is_one_each)?;
+            // Columns that are not copied may be slices of far larger buffers.
+            let shared: usize = match is_one_each {
+                true => sources
+                    .own
+                    .iter()
+                    .map(|own| own.get_array_memory_size())
+                    .sum(),
+                false => 0,
+            };
+            self.step_bytes +=
+                rows.batch.get_array_memory_size().saturating_sub(shared) + rows.len();
             if self.step_bytes > MAX_STEP_BYTES {
                 return Err(OperatorError::Limit(format!(
                     "a join produced more than {} GiB of rows in one step, because too many rows \
@@ -82,12 +105,16 @@ impl Emitter {
         Ok(())
     }
 
-    fn assemble(&self, sources: &Sources, picks: &[Pick]) -> Result<Rows> {
-        let own_rows = UInt32Array::from_iter_values(picks.iter().map(|pick| pick.own));
-        let mut columns = take_all(sources.own, &own_rows)?;
+    fn assemble(&self, sources: &Sources, picks: &[Pick], is_one_each: bool) -> Result<Rows> {
+        let mut columns = if is_one_each {
+            sources.own.to_vec()
+        } else {
+            let own_rows = UInt32Array::from_iter_values(picks.iter().map(|pick| pick.own));
+            take_all(sources.own, &own_rows)?
+        };
         if Join::pairs(self.join.kind) {
             let other = match sources.other {
-                Some(other) => take_all(other, &picks.iter().map(|pick| pick.other).collect())?,
+                Some(other) => take_all(other, &other_rows(picks))?,
                 None => {
                     let side = &self.join.sides[1 - sources.side];
                     let types = types_of(&side.input, &side.columns);
@@ -116,6 +143,14 @@ impl Emitter {
                     .into()
             }),
         })
+    }
+}
+
+fn other_rows(picks: &[Pick]) -> UInt32Array {
+    if picks.iter().all(|pick| pick.other.is_some()) {
+        UInt32Array::from_iter_values(picks.iter().map(|pick| pick.other.unwrap_or_default()))
+    } else {
+        picks.iter().map(|pick| pick.other).collect()
     }
 }
 
