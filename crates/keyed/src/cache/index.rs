@@ -10,6 +10,9 @@ use super::key::Key;
 /// A key's place in columns of state. It stays until the key is removed or evicted.
 pub type Slot = u32;
 
+/// How many keys are looked up together.
+const TOGETHER: usize = 64;
+
 /// Numbers keys from zero, reusing the slots of removed ones.
 #[derive(Default)]
 pub struct KeyIndex {
@@ -27,7 +30,60 @@ impl KeyIndex {
     /// The key's slot, and whether it is new.
     #[inline]
     pub fn insert(&mut self, key: &[u8]) -> (Slot, bool) {
-        let hash = self.hash(key);
+        self.insert_hashed(self.hash(key), key)
+    }
+
+    /// The slot of each key. `made` is given each slot that is new.
+    pub(super) fn insert_all(&mut self, keys: &[&[u8]], mut made: impl FnMut(Slot)) -> Vec<Slot> {
+        let mut slots = Vec::with_capacity(keys.len());
+        for keys in keys.chunks(TOGETHER) {
+            let guesses = self.guess(keys);
+            for (&key, &(hash, guess)) in keys.iter().zip(&guesses) {
+                let (slot, is_new) = match guess {
+                    Some(slot) if self.keys[slot as usize].is(key) => (slot, false),
+                    _ => self.insert_hashed(hash, key),
+                };
+                if is_new {
+                    made(slot);
+                }
+                slots.push(slot);
+            }
+        }
+        slots
+    }
+
+    pub(super) fn find_all(&self, keys: &[&[u8]]) -> Vec<Option<Slot>> {
+        let mut slots = Vec::with_capacity(keys.len());
+        for keys in keys.chunks(TOGETHER) {
+            let guesses = self.guess(keys);
+            for (&key, &(_, guess)) in keys.iter().zip(&guesses) {
+                slots.push(match guess {
+                    Some(slot) if !self.keys[slot as usize].is(key) => self.find(key),
+                    certain => certain,
+                });
+            }
+        }
+        slots
+    }
+
+    /// Each key's hash, and a slot with that hash. The loops are short and their turns are
+    /// independent, so the processor waits for the memory of many keys at once.
+    #[inline]
+    fn guess(&self, keys: &[&[u8]]) -> [(u32, Option<Slot>); TOGETHER] {
+        let mut guesses: [(u32, Option<Slot>); TOGETHER] = [(0, None); TOGETHER];
+        for (guess, key) in guesses.iter_mut().zip(keys) {
+            guess.0 = self.hash(key);
+        }
+        for guess in &mut guesses[..keys.len()] {
+            let hash = guess.0;
+            let found = self.table.find(widen(hash), |entry| entry.0 == hash);
+            guess.1 = found.map(|entry| entry.1);
+        }
+        guesses
+    }
+
+    #[inline]
+    fn insert_hashed(&mut self, hash: u32, key: &[u8]) -> (Slot, bool) {
         let keys = &mut self.keys;
         let is_key = |&(other, slot): &(u32, Slot)| other == hash && keys[slot as usize].is(key);
         match self
@@ -113,4 +169,19 @@ impl KeyIndex {
 #[inline]
 fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
+}
+
+#[test]
+fn keys_that_share_a_hash_keep_their_own_slots() {
+    // Among so many, about ten pairs have the same 32 bits.
+    let numbers: Vec<_> = (0..300_000_u64).map(u64::to_be_bytes).collect();
+    let keys: Vec<&[u8]> = numbers.iter().map(|number| &number[..]).collect();
+    let (mut index, half) = (KeyIndex::default(), keys.len() / 2);
+    index.insert_all(&keys[..half], |_| {});
+    let known = (0..keys.len()).map(|slot| (slot < half).then_some(slot as Slot));
+    assert!(index.find_all(&keys).into_iter().eq(known));
+    let mut made = 0;
+    let slots = index.insert_all(&keys, |_| made += 1);
+    assert!(slots.into_iter().eq(0..keys.len() as Slot));
+    assert_eq!(made, half);
 }

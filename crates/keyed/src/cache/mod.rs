@@ -128,7 +128,12 @@ impl<S: SlotState> Cache<S> {
         keys: impl IntoIterator<Item = &'a [u8]>,
     ) -> Result<Vec<Option<Slot>>, BackingError> {
         if self.uncached.is_none() {
-            return Ok(keys.into_iter().map(|key| self.find_cached(key)).collect());
+            let keys: Vec<&[u8]> = keys.into_iter().collect();
+            let mut slots = self.index.find_all(&keys);
+            for slot in &mut slots {
+                *slot = slot.filter(|&slot| self.is_live(slot));
+            }
+            return Ok(slots);
         }
         let slots = self.locate(keys)?;
         Ok(slots
@@ -272,18 +277,16 @@ impl<S: SlotState> Cache<S> {
         &mut self,
         keys: impl IntoIterator<Item = &'a [u8]>,
     ) -> Result<Vec<Slot>, BackingError> {
-        let mut missing = Vec::new();
-        let slots = keys.into_iter().map(|key| {
-            let (slot, is_new) = self.intern(key);
-            if is_new && self.uncached.is_some() {
-                missing.push(slot);
-            }
-            slot
-        });
-        let slots = slots.collect();
+        let keys: Vec<&[u8]> = keys.into_iter().collect();
+        let mut made: Vec<Slot> = Vec::new();
+        let slots = self.index.insert_all(&keys, |slot| made.push(slot));
+        self.entries.resize(self.index.slot_count(), VACANT);
+        for &slot in &made {
+            self.entries[slot as usize].indexed = true;
+        }
         self.state.grow(self.entries.len());
-        if !missing.is_empty() {
-            self.fetch(&missing)?;
+        if self.uncached.is_some() && !made.is_empty() {
+            self.fetch(&made)?;
         }
         Ok(slots)
     }
