@@ -121,14 +121,17 @@ impl Groups {
             members.dues.push(plan.lifetime.due(end, tick));
         };
         if let Some(windows) = plan.windows() {
-            windows.for_each_end(
-                columns[key_count].as_primitive::<Int64Type>().values(),
-                |row, end| {
-                    if !plan.lifetime.had_closed(end, tick) {
-                        add(row, end, &end.to_be_bytes());
-                    }
-                },
-            );
+            let panes = columns[key_count].as_primitive::<Int64Type>().values();
+            let add_if_open = |row: usize, end: i64| {
+                if !plan.lifetime.had_closed(end, tick) {
+                    add(row, end, &end.to_be_bytes());
+                }
+            };
+            // Groups that close together get neighbouring slots. Updates go out in row order.
+            match plan.spec.emit {
+                Emit::Append => windows.for_each_by_window(panes, add_if_open),
+                Emit::Update | Emit::Changes => windows.for_each_end(panes, add_if_open),
+            }
         } else if let Close::Key { key, .. } = plan.spec.close {
             let ends = plan.times(&columns[key])?;
             ends.values()
@@ -193,14 +196,18 @@ impl Groups {
 
     fn close(&mut self, tick: &Tick, output: &mut Output) -> Result<()> {
         let reached = self.plan.lifetime.reached(tick);
-        let due = self.cache.take_due(reached)?;
+        let mut due = self.cache.take_due(reached)?;
         if self.plan.lifetime.retracts(self.plan.spec.emit) {
             self.reporter.before_change(&mut self.cache, &due)?;
             due.iter()
                 .for_each(|&slot| self.cache.state_mut().reset(slot));
         }
         self.reporter.closing(&mut self.cache, &due, output)?;
-        due.into_iter().for_each(|slot| self.cache.remove(slot));
+        // The next groups then take these slots in the order of memory.
+        due.sort_unstable();
+        due.into_iter()
+            .rev()
+            .for_each(|slot| self.cache.remove(slot));
         self.candidates.free(reached)?;
         self.distinct.free(reached)
     }

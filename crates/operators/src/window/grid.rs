@@ -119,6 +119,28 @@ impl Windows {
         }
     }
 
+    /// As [`Self::for_each_end`], but one window after another if the times are close together.
+    /// Each window still gets its times in their order.
+    #[inline]
+    pub(crate) fn for_each_by_window(&self, times: &[i64], mut visit: impl FnMut(usize, i64)) {
+        let is_close = |(least, most): &(i64, i64)| most.saturating_sub(*least) / 2 <= self.size;
+        let span = times.iter().copied().min().zip(times.iter().copied().max());
+        let Some((least, most)) =
+            span.filter(|span| self.per_row() > 1 && !self.cumulating && is_close(span))
+        else {
+            return self.for_each_end(times, visit);
+        };
+        let (mut end, last) = (self.end_range(least).0, self.end_range(most).1);
+        while end <= last {
+            for (row, time) in times.iter().enumerate() {
+                if (end - self.size..end).contains(time) {
+                    visit(row, end);
+                }
+            }
+            end += self.step;
+        }
+    }
+
     pub(crate) fn bounds(&self, end: i64) -> (i64, i64) {
         let start = if self.cumulating {
             self.floor(end - 1, self.size)
@@ -166,6 +188,21 @@ impl fmt::Display for Windows {
         match self.offset {
             0 => Ok(()),
             offset => write!(f, " offset by {}", duration_text(offset)),
+        }
+    }
+}
+
+#[test]
+fn both_orders_give_each_window_the_same_rows() {
+    for (size, slide, offset) in [(10, 2, 0), (10, 3, 1), (7, 7, 2), (4, 1, 0)] {
+        let windows = Windows::sliding(size, slide, offset).unwrap();
+        for times in [vec![], vec![3, -4, 0, 3, 9, 1], vec![500, 0, 499]] {
+            let (mut by_row, mut by_window) = (Vec::new(), Vec::new());
+            windows.for_each_end(&times, |row, end| by_row.push((end, row)));
+            windows.for_each_by_window(&times, |row, end| by_window.push((end, row)));
+            by_row.sort_unstable();
+            by_window.sort_by_key(|&(end, _)| end);
+            assert_eq!(by_row, by_window);
         }
     }
 }
