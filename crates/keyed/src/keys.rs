@@ -36,6 +36,14 @@ pub struct Keys {
 }
 
 impl Keys {
+    /// With room for `count` keys, of `bytes` in all.
+    pub fn with_capacity(count: usize, bytes: usize) -> Self {
+        Self {
+            bytes: Vec::with_capacity(bytes),
+            ends: Vec::with_capacity(count),
+        }
+    }
+
     #[inline]
     pub fn push(&mut self, parts: &[&[u8]]) {
         for part in parts {

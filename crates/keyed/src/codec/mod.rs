@@ -176,6 +176,11 @@ impl EncodedRows {
         &self.bytes[self.offsets[index]..self.offsets[index + 1]]
     }
 
+    /// The length of all rows together.
+    pub fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn len(&self) -> usize {
         self.offsets.len() - 1
     }

@@ -75,7 +75,6 @@ pub(super) struct Groups {
 }
 
 /// Each pair of a row and an open group that it belongs to.
-#[derive(Default)]
 struct Memberships {
     rows: Vec<u32>,
     keys: Keys,
@@ -114,7 +113,16 @@ impl Groups {
             .shape
             .key_codec
             .encode(&columns[..key_count], rows.len());
-        let mut members = Memberships::default();
+        let (per_row, end_bytes) = match plan.windows() {
+            Some(windows) => (windows.per_row() as usize, size_of::<i64>()),
+            None => (1, 0),
+        };
+        let most = rows.len() * per_row;
+        let mut members = Memberships {
+            rows: Vec::with_capacity(most),
+            keys: Keys::with_capacity(most, keys.bytes() * per_row + most * end_bytes),
+            dues: Vec::with_capacity(most),
+        };
         let mut add = |row: usize, end: i64, suffix: &[u8]| {
             members.rows.push(row as u32);
             members.keys.push(&[keys.row(row), suffix]);

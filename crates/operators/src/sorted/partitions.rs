@@ -9,7 +9,7 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
 use rillway_keyed::{KeyCodec, Keys, NEVER, RowCodec, Slot};
 
-use super::{Deadline, Deadlines, Timer, Trees};
+use super::{Deadline, Deadlines, TIME_BYTES, Timer, Trees};
 use super::{columns_of, names_of, time_bytes, types_of, unbounded_state};
 use crate::{Output, Placement, Result, Rows, Tick};
 
@@ -177,7 +177,8 @@ impl Partitions {
             .first()
             .is_some_and(|(_, options)| options.descending);
         let arrival_step = if descends { -1 } else { 1 };
-        let mut heads = Keys::default();
+        let mut heads =
+            Keys::with_capacity(rows.len(), order.bytes() + rows.len() * 2 * TIME_BYTES);
         for (row, &root) in roots.iter().enumerate() {
             let placed = placed[row].unwrap_or(NEVER);
             self.trees
