@@ -71,32 +71,45 @@ impl DistinctValues {
             for (row, group) in rows.keys.iter().enumerate() {
                 keys.push(&[group, &(number as u16).to_be_bytes(), values.row(row)]);
             }
-            let mut slots = self.seen.find(keys.iter())?;
+            // For each row, a bit for each call that takes it.
+            let mut takers = vec![0_i64; keys.len()];
             for (bit, &call) in set.calls.iter().enumerate() {
                 let selected = rows.with_values(selections[call].take(), &arguments);
-                let mut narrowed = BooleanBufferBuilder::new(keys.len());
-                narrowed.append_n(keys.len(), false);
                 for row in selected.set_indices() {
-                    let slot = match slots[row] {
-                        Some(slot) => slot,
-                        None => {
-                            let slot = self.seen.open_one(keys.get(row))?;
-                            self.seen.set_due(slot, rows.dues[row]);
-                            *slots[row].insert(slot)
-                        }
-                    };
-                    let before = *self.seen.get(slot);
-                    let (after, counts) = if self.retracts {
-                        let after = before + rows.diff(row);
-                        (after, (before > 0) != (after > 0))
-                    } else {
-                        (before | 1 << bit, before & 1 << bit == 0)
-                    };
-                    if after != before {
-                        *self.seen.get_mut(slot) = after;
-                        narrowed.set_bit(row, counts);
-                    }
+                    takers[row] |= 1_i64 << bit;
                 }
+            }
+            let mut slots = self.seen.find(keys.iter())?;
+            if !self.retracts {
+                // In a loop of its own, so that the waits for memory overlap.
+                for (takers, slot) in takers.iter_mut().zip(&slots) {
+                    *takers &= !slot.map_or(0, |slot| *self.seen.get(slot));
+                }
+            }
+            let changing: Vec<usize> = (0..keys.len()).filter(|&row| takers[row] != 0).collect();
+            let mut unseen = changing.clone();
+            unseen.retain(|&row| slots[row].is_none());
+            let opened = self.seen.open(unseen.iter().map(|&row| keys.get(row)))?;
+            for (&row, slot) in unseen.iter().zip(opened) {
+                self.seen.set_due(slot, rows.dues[row]);
+                slots[row] = Some(slot);
+            }
+            let mut narrowed: Vec<_> = set.calls.iter().map(|_| no_rows(keys.len())).collect();
+            for (row, slot) in changing.iter().filter_map(|&row| Some((row, slots[row]?))) {
+                let before = *self.seen.get(slot);
+                let (after, mut counting) = if self.retracts {
+                    let after = before + rows.diff(row);
+                    (after, i64::from((before > 0) != (after > 0)))
+                } else {
+                    (before | takers[row], takers[row] & !before)
+                };
+                *self.seen.get_mut(slot) = after;
+                while counting != 0 {
+                    narrowed[counting.trailing_zeros() as usize].set_bit(row, true);
+                    counting &= counting - 1;
+                }
+            }
+            for (&call, mut narrowed) in set.calls.iter().zip(narrowed) {
                 selections[call] = Some(narrowed.finish());
             }
             if self.retracts {
@@ -119,4 +132,10 @@ impl DistinctValues {
         }
         Ok(())
     }
+}
+
+fn no_rows(rows: usize) -> BooleanBufferBuilder {
+    let mut none = BooleanBufferBuilder::new(rows);
+    none.append_n(rows, false);
+    none
 }
