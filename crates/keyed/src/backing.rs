@@ -123,6 +123,7 @@ impl Delta {
         self.bytes.len() + self.entries.len() * size_of::<Entry>()
     }
 
+    #[inline]
     pub fn get(&self, index: usize) -> Change<'_> {
         let entry = &self.entries[index];
         Change {

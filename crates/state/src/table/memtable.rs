@@ -185,13 +185,14 @@ pub(super) fn write_sorted(memtables: &[Arc<Memtable>], writer: &mut RunWriter) 
     for alike in sorted.chunk_by_mut(|a, b| a.0 == b.0) {
         alike.sort_unstable_by_key(|(_, place)| (key(*place), *place));
         for same in alike.chunk_by(|a, b| key(a.1) == key(b.1)) {
-            ready.push(same[same.len() - 1].1.of(&batches));
+            ready.push(same[same.len() - 1].1);
             if ready.len() == READ_AHEAD {
-                write_scattered(&mut ready, writer)?;
+                write_scattered(&ready, &batches, writer)?;
+                ready.clear();
             }
         }
     }
-    write_scattered(&mut ready, writer)
+    write_scattered(&ready, &batches, writer)
 }
 
 /// Sorts by the key's bytes at `depth`, and where many share those, by the next ones. Entries
@@ -201,22 +202,40 @@ fn sort_by_prefixes(entries: &mut [(Prefix, Place)], depth: usize, batches: &[Ar
     let deeper = depth + size_of::<Prefix>();
     for alike in entries.chunk_by_mut(|a, b| a.0 == b.0) {
         if alike.len() >= MANY_ALIKE && deeper < DEEPEST_PREFIX {
-            for (prefix, place) in alike.iter_mut() {
-                *prefix = sort_prefix(place.of(batches).key.get(deeper..).unwrap_or_default());
+            for some in alike.chunks_mut(READ_AHEAD) {
+                read_prefixes(some, deeper, batches);
             }
             sort_by_prefixes(alike, deeper, batches);
         }
     }
 }
 
+/// Sets the prefixes of up to [`READ_AHEAD`] entries to their keys' bytes at `depth`.
+fn read_prefixes(entries: &mut [(Prefix, Place)], depth: usize, batches: &[Arc<Batch>]) {
+    let mut rests: [&[u8]; READ_AHEAD] = [&[]; READ_AHEAD];
+    for (rest, (_, place)) in rests.iter_mut().zip(entries.iter()) {
+        *rest = place.of(batches).key.get(depth..).unwrap_or_default();
+    }
+    let firsts = rests[..entries.len()]
+        .iter()
+        .filter_map(|rest| rest.first());
+    std::hint::black_box(firsts.fold(0_u8, |all, byte| all ^ byte));
+    for ((prefix, _), rest) in entries.iter_mut().zip(rests) {
+        *prefix = sort_prefix(rest);
+    }
+}
+
 /// Touching each cache line first lets the processor wait for all of them at once.
-fn write_scattered(changes: &mut Vec<Change<'_>>, writer: &mut RunWriter) -> Result<()> {
-    for change in changes.iter() {
+fn write_scattered(places: &[Place], batches: &[Arc<Batch>], writer: &mut RunWriter) -> Result<()> {
+    let changes: Vec<Change<'_>> = places.iter().map(|place| place.of(batches)).collect();
+    for change in &changes {
         let value = change.value.unwrap_or_default();
         let lines = change.key.iter().take(1).chain(value.iter().step_by(64));
         std::hint::black_box(lines.fold(0, |all, byte| all ^ byte));
     }
-    changes.drain(..).try_for_each(|change| writer.push(change))
+    changes
+        .into_iter()
+        .try_for_each(|change| writer.push(change))
 }
 
 /// The first 24 bytes of a key, which decide most comparisons without following a pointer.
