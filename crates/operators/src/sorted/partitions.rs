@@ -9,7 +9,7 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
 use rillway_keyed::{KeyCodec, Keys, NEVER, RowCodec, Slot};
 
-use super::{Deadline, Deadlines, Timer, Trees};
+use super::{Deadline, Deadlines, TIME_BYTES, Timer, Trees};
 use super::{columns_of, names_of, time_bytes, types_of, unbounded_state};
 use crate::{Output, Placement, Result, Rows, Tick};
 
@@ -177,7 +177,8 @@ impl Partitions {
             .first()
             .is_some_and(|(_, options)| options.descending);
         let arrival_step = if descends { -1 } else { 1 };
-        let mut heads = Keys::default();
+        let mut heads =
+            Keys::with_capacity(rows.len(), order.bytes() + rows.len() * 2 * TIME_BYTES);
         for (row, &root) in roots.iter().enumerate() {
             let placed = placed[row].unwrap_or(NEVER);
             self.trees
@@ -199,28 +200,32 @@ impl Partitions {
 
     /// Applies the inserts and retractions of `chosen`, which are indices into `arrivals`.
     pub fn apply(&mut self, arrivals: &Arrivals, chosen: Option<Vec<u32>>) -> Result<()> {
-        let chosen = chosen.map(arrow::array::UInt32Array::from);
-        let taken = chosen
-            .as_ref()
-            .map(|chosen| arrivals.rows.take(chosen))
-            .transpose()?;
-        let rows = taken.as_ref().unwrap_or(&arrivals.rows);
-        let encoded = self.row_codec.encode_rows(rows.batch.columns(), rows.len());
+        let rows = &arrivals.rows;
+        let encoded = match &chosen {
+            Some(chosen) => self.row_codec.encode_picked(rows.batch.columns(), chosen),
+            None => self.row_codec.encode_rows(rows.batch.columns(), rows.len()),
+        };
+        let arrival_of = |row: usize| chosen.as_ref().map_or(row, |chosen| chosen[row] as usize);
+        let root_of = |row: usize| arrivals.roots[arrival_of(row)];
+        let length_of =
+            |row: usize| arrivals.heads.get(arrival_of(row)).len() + encoded.row(row).len();
         let mut entry = Vec::new();
-        for row in 0..rows.len() {
-            let arrival = chosen
-                .as_ref()
-                .map_or(row, |chosen| chosen.value(row) as usize);
+        for row in 0..encoded.len() {
+            let root = root_of(row);
+            if rows.diffs.is_none() && (row == 0 || root_of(row - 1) != root) {
+                let together = (row..encoded.len()).take_while(|&later| root_of(later) == root);
+                self.trees.reserve(root, together.map(length_of));
+            }
+            let arrival = arrival_of(row);
             let head = arrivals.heads.get(arrival);
             entry.clear();
             entry.extend_from_slice(head);
             entry.extend_from_slice(encoded.row(row));
-            self.trees
-                .update(arrivals.roots[arrival], &entry, |tally| {
-                    // A retraction finds nothing once `state_ttl` has dropped its row.
-                    tally.count = (tally.count + i64::from(rows.diff(row))).max(0);
-                    tally.note = head.len() as u32;
-                })?;
+            self.trees.update(root, &entry, |tally| {
+                // A retraction finds nothing once `state_ttl` has dropped its row.
+                tally.count = (tally.count + i64::from(rows.diff(arrival))).max(0);
+                tally.note = head.len() as u32;
+            })?;
         }
         Ok(())
     }

@@ -112,6 +112,13 @@ impl Trees {
         Ok(())
     }
 
+    /// Spares a tree of one page from growing for each of the entries that are about to come.
+    pub fn reserve(&mut self, root: Slot, lengths: impl Iterator<Item = usize>) {
+        if self.page(Node::Root(root)).height() == 0 {
+            self.edit(Node::Root(root), |page| page.reserve(lengths));
+        }
+    }
+
     pub fn delete(&mut self, root: Slot, bytes: &[u8]) -> Result<()> {
         self.update(root, bytes, |tally| tally.count = 0).map(drop)
     }
@@ -146,6 +153,25 @@ impl Trees {
     ) -> Result<()> {
         self.scan_below(root, Node::Root(root), from, &mut visit)
             .map(drop)
+    }
+
+    /// The entries of a tree of one page, and none of a larger tree.
+    pub fn few_entries(&self, root: Slot) -> impl Iterator<Item = (&[u8], Tally)> {
+        let page = self.page(Node::Root(root));
+        let start = if page.height() == 0 {
+            FIRST
+        } else {
+            page.end()
+        };
+        page.offsets_from(start)
+            .map(move |at| (page.bytes(at), page.tally(at)))
+    }
+
+    /// Drops those of [`Self::few_entries`] that come after the first `count`.
+    pub fn keep_first(&mut self, root: Slot, count: usize) {
+        if self.page(Node::Root(root)).height() == 0 {
+            self.edit(Node::Root(root), |page| page.truncate(count));
+        }
     }
 
     pub fn save(&mut self, epoch: u64) -> Result<()> {
