@@ -1,10 +1,11 @@
 """Every benchmark query, as a stream, gives DuckDB's rows, and each part of the benchmark runs."""
 
+import socket
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
 
 from cluster_runs.scale import OnCluster
@@ -23,6 +24,7 @@ from nexmark.rillway import Rillway
 from nexmark.verify import Oracle
 
 QUERIES = load_queries("rillway")
+SHORT_LOAD = latency.Load(rate=2 * latency.KEYS, seconds=1, warm_up=0)
 
 
 @pytest.fixture(scope="module")
@@ -144,16 +146,50 @@ def test_ratios_are_against_the_fastest_peer_that_finished(tmp_path: Path) -> No
     [*((RILLWAY, query) for query in latency.QUERIES), (DURABLE, "count"), (BESIDE, "filter")],
 )
 def test_latency_run_gets_every_row(tmp_path: Path, variant: str, query: str) -> None:
-    load = latency.Load(rate=2000, seconds=1, warm_up=0)
-    figures = latency.on_rillway(Rillway(tmp_path, BINARY), variant, query, load)
+    figures = latency.on_rillway(Rillway(tmp_path, BINARY), variant, query, SHORT_LOAD)
     assert 0 < figures["p50"] <= figures["p99"] <= figures["greatest"]
     assert (figures["commits"] > 0) == (variant != RILLWAY)
 
 
-def test_an_event_waits_for_the_first_count_that_includes_it() -> None:
-    load = latency.Load(rate=2 * latency.KEYS, seconds=1, warm_up=0)
-    rows = np.arange(latency.KEYS, load.events)
-    assert (latency.first_arrivals("count", load, (rows, rows)) == np.tile(rows, 2)).all()
-    assert latency.first_arrivals("count", load, (rows[1:], rows[1:])) is None
-    with pytest.raises(QueryFailed):
-        latency.first_arrivals("filter", load, (rows, rows))
+def test_an_event_waits_for_the_first_count_that_includes_it(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    sql, mode = latency.QUERIES["count"]
+    monkeypatch.setitem(latency.QUERIES, "count", (f"{sql} HAVING count(*) = 2", mode))
+    figures = latency.on_rillway(Rillway(tmp_path, BINARY), RILLWAY, "count", SHORT_LOAD)
+    assert figures["p99"] >= 500, "a key's second event is sent half a second after its first"
+
+
+@pytest.mark.parametrize(
+    ("sql", "fault"),
+    [
+        ("SELECT n AS cause FROM events", "row 1 is wrong"),
+        ("SELECT k AS cause FROM events WHERE k % 10 = 0", "row 0 is wrong, or came twice"),
+        ("SELECT n AS cause FROM events WHERE k % 20 = 0", "rows are missing"),
+    ],
+)
+def test_latency_run_fails_on_other_rows(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, sql: str, fault: str
+) -> None:
+    monkeypatch.setitem(latency.QUERIES, "filter", (sql, "APPEND"))
+    monkeypatch.setattr(latency, "PATIENCE_SECONDS", 3)
+    with pytest.raises(QueryFailed, match=fault):
+        latency.on_rillway(Rillway(tmp_path, BINARY), RILLWAY, "filter", SHORT_LOAD)
+
+
+def count_in_one_micro_batch(size: int) -> dict[str, float]:
+    with (
+        latency.probing(BINARY, "count", SHORT_LOAD) as probe,
+        socket.create_connection(("127.0.0.1", probe.port)),
+    ):
+        newest = SHORT_LOAD.rate - 1
+        return probe.from_summaries(
+            lambda: [{"size": size, "newest": newest, "at": time.time_ns()}]
+        )
+
+
+def test_micro_batches_are_checked_and_timed_from_each_intended_write() -> None:
+    figures = count_in_one_micro_batch(latency.KEYS)
+    assert figures["greatest"] - figures["p50"] == pytest.approx(500, abs=5)
+    with pytest.raises(QueryFailed, match="a micro-batch has 999 rows"):
+        count_in_one_micro_batch(latency.KEYS - 1)
