@@ -16,6 +16,9 @@ use crate::{
 };
 use receiver::{Received, Receiver};
 
+/// Small reads share a chunk up to this size, since a chunk costs more than a few lines do.
+const GATHERED_BYTES: usize = 64 << 10;
+
 pub fn open(definition: &mut Definition) -> Result<Arc<dyn Connector>> {
     definition.refuse_primary_key()?;
     let Definition { spec, options, .. } = definition;
@@ -113,20 +116,32 @@ struct SocketSource {
     before_mark: usize,
 }
 
+impl SocketSource {
+    /// What is waiting, until that is `bytes` or more.
+    fn take(&mut self, bytes: usize, stop_at_mark: bool) -> Vec<Received> {
+        let (mut pieces, mut taken) = (Vec::new(), 0);
+        while taken < bytes
+            && !(stop_at_mark && self.reached_mark())
+            && let Some(piece) = self.receiver.take()
+        {
+            self.before_mark = self.before_mark.saturating_sub(1);
+            self.lines += lines(&piece.text).count() as u64;
+            taken += piece.text.len();
+            pieces.push(piece);
+        }
+        pieces
+    }
+}
+
 impl Source for SocketSource {
     fn poll(&mut self, limit: &Limit) -> Result<Vec<Arc<dyn Chunk>>> {
         let (mut chunks, mut bytes) = (Vec::new(), 0);
-        while bytes < limit.bytes
-            && limit.paused.is_empty()
-            && !(limit.stop_at_mark && self.reached_mark())
-        {
-            let Some(received) = self.receiver.take() else {
-                break;
-            };
-            self.before_mark = self.before_mark.saturating_sub(1);
-            bytes += received.text.len();
+        while bytes < limit.bytes && limit.paused.is_empty() {
             let first = self.lines;
-            self.lines += lines(&received.text).count() as u64;
+            let pieces = self.take(GATHERED_BYTES.min(limit.bytes - bytes), limit.stop_at_mark);
+            if pieces.is_empty() {
+                break;
+            }
             let keeps_blanks = matches!(
                 &self.layout.encoding,
                 Some(Encoding {
@@ -134,15 +149,17 @@ impl Source for SocketSource {
                     ..
                 })
             );
+            let records = Lines {
+                pieces,
+                first,
+                keeps_blanks,
+            };
+            bytes += records.bytes();
             chunks.push(RecordChunk::shared(
                 &self.layout,
                 &self.projection,
                 0,
-                Lines {
-                    received,
-                    first,
-                    keeps_blanks,
-                },
+                records,
             ));
         }
         if chunks.is_empty() {
@@ -178,18 +195,19 @@ impl Source for SocketSource {
 }
 
 struct Lines {
-    received: Received,
+    pieces: Vec<Received>,
     first: u64,
     keeps_blanks: bool,
 }
 
 impl Records for Lines {
     fn bytes(&self) -> usize {
-        self.received.text.len()
+        self.pieces.iter().map(|piece| piece.text.len()).sum()
     }
 
     fn each(&self, mut visit: impl FnMut(Option<&[u8]>)) -> Result<()> {
-        lines(&self.received.text).for_each(|(_, line)| {
+        let all = self.pieces.iter().flat_map(|piece| lines(&piece.text));
+        all.for_each(|(_, line)| {
             visit(
                 Some(line).filter(|line| self.keeps_blanks || !line.trim_ascii_start().is_empty()),
             )
@@ -198,9 +216,11 @@ impl Records for Lines {
     }
 
     fn metadata(&self, _key: &str, count: usize) -> ArrayRef {
-        Arc::new(
-            TimestampMicrosecondArray::from_value(self.received.at, count).with_timezone("UTC"),
-        )
+        let mut times = Vec::with_capacity(count);
+        for piece in &self.pieces {
+            times.extend(lines(&piece.text).map(|_| piece.at));
+        }
+        Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC"))
     }
 
     fn position(&self, record: usize) -> String {
@@ -218,17 +238,29 @@ mod tests {
     use std::io::Write;
 
     use arrow::array::AsArray;
+    use arrow::datatypes::TimestampMicrosecondType;
 
     use super::*;
 
-    #[test]
-    fn lines_are_whole_however_they_arrive() {
+    const LIMIT: Limit<'static> = Limit {
+        bytes: 1000,
+        stop_at_mark: false,
+        paused: &[],
+    };
+
+    /// A source of lines and their times, its wake-ups, and the other end of its connection.
+    fn connected() -> (
+        Box<dyn Source>,
+        std::sync::mpsc::Receiver<()>,
+        std::net::TcpStream,
+    ) {
         let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let port = server.local_addr().unwrap().port().to_string();
         let options = [
             ("connector", "socket"),
             ("host", "127.0.0.1"),
             ("port", &port),
+            ("includeTimestamp", "true"),
         ];
         let table = crate::open(crate::TableSpec {
             name: "t".into(),
@@ -245,22 +277,39 @@ mod tests {
         let (wake, woken) = std::sync::mpsc::channel();
         let request = SourceRequest {
             share: crate::Share::WHOLE,
-            projection: vec![0],
+            projection: vec![0, 1],
             position: table.start_position(false).unwrap(),
             idle_timeout: Default::default(),
             buffer_bytes: 1 << 20,
             wake: Arc::new(move || _ = wake.send(())),
         };
-        let mut source = table.source(request).unwrap();
+        let source = table.source(request).unwrap();
+        (source, woken, server.accept().unwrap().0)
+    }
+
+    #[test]
+    fn reads_that_wait_share_a_chunk_and_keep_their_times() {
+        let (mut source, woken, mut client) = connected();
+        for text in ["one\ntwo\n", "three\n"] {
+            client.write_all(text.as_bytes()).unwrap();
+            woken.recv().unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        let chunks = source.poll(&LIMIT).unwrap();
+        assert_eq!(chunks.len(), 1);
+        let batch = chunks[0].decode().unwrap().batch;
+        assert_eq!(batch.column(0).as_string::<i32>().value(2), "three");
+        let times = batch.column(1).as_primitive::<TimestampMicrosecondType>();
+        assert_eq!(times.value(0), times.value(1));
+        assert!(times.value(1) < times.value(2));
+    }
+
+    #[test]
+    fn lines_are_whole_however_they_arrive() {
+        let (mut source, woken, mut client) = connected();
         let mut next_lines = || loop {
             woken.recv().unwrap();
-            let chunks = source
-                .poll(&Limit {
-                    bytes: 1000,
-                    stop_at_mark: false,
-                    paused: &[],
-                })
-                .unwrap();
+            let chunks = source.poll(&LIMIT).unwrap();
             if let Some(chunk) = chunks.first() {
                 let batch = chunk.decode().unwrap().batch;
                 return batch
@@ -272,7 +321,6 @@ mod tests {
                     .join("|");
             }
         };
-        let (mut client, _) = server.accept().unwrap();
         client.write_all(b"one\r\n\ntw").unwrap();
         assert_eq!(next_lines(), "one|");
         client.write_all(b"o").unwrap();
