@@ -364,7 +364,8 @@ impl<'a> Driver<'a> {
         if turn.emit {
             self.emitted = Instant::now();
         }
-        self.control.status.send_modify(|status| {
+        // Those who watch the status wait for a change of phase, so a step wakes none of them.
+        self.control.status.send_if_modified(|status| {
             (status.activity).stepped(
                 &self.job.plan,
                 &report.nodes,
@@ -372,6 +373,7 @@ impl<'a> Driver<'a> {
                 self.progress.counters,
             );
             status.progressed = Instant::now();
+            false
         });
 
         self.outputs
