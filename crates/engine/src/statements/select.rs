@@ -1,5 +1,6 @@
 //! `SELECT`, bounded or as a stream to the client.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use rillway_runtime::{
 };
 use rillway_sql::{Emit, EmitMode, ast};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::columns_read::ColumnsRead;
 use super::why::Diagnosis;
@@ -137,6 +138,7 @@ pub(crate) fn stream(
         retrying: false,
         diagnosis,
         explain_at: Some(Instant::now() + SILENCE),
+        timer: None,
         has_given_rows: false,
         _running: running,
     };
@@ -154,6 +156,8 @@ struct Watched {
     diagnosis: Diagnosis,
     /// When to say why no row has come. It is said once.
     explain_at: Option<Instant>,
+    /// Kept between events: putting a timer off is cheap, and setting one may wake a thread.
+    timer: Option<Pin<Box<Sleep>>>,
     has_given_rows: bool,
     _running: Running,
     _meter: Meter,
@@ -166,6 +170,12 @@ impl Watched {
             let turns =
                 |status: &Status| matches!(status.phase, Phase::Retrying(_)) != was_retrying;
             let turned = async { Some(self.status.wait_for(turns).await.ok()?.phase.clone()) };
+            let mut silence = None;
+            if let Some(at) = self.explain_at {
+                let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(at)));
+                timer.as_mut().reset(at);
+                silence = Some(timer.as_mut());
+            }
             tokio::select! {
                 biased;
                 event = self.events.recv() => {
@@ -176,7 +186,7 @@ impl Watched {
                     }
                     return event.map_or_else(|| self.ending(), |event| Ok(Some(event)));
                 }
-                Some(()) = OptionFuture::from(self.explain_at.map(sleep_until)) => {
+                Some(()) = OptionFuture::from(silence) => {
                     self.explain_at = None;
                     let status = self.status.borrow();
                     let what = match self.has_given_rows {
