@@ -42,6 +42,8 @@ pub fn events(
 
 struct Encoder {
     no_rows: RecordBatch,
+    /// `no_rows`, once it has been encoded.
+    carrier: Option<FlightData>,
     options: IpcWriteOptions,
     dictionaries: DictionaryTracker,
     context: IpcWriteContext,
@@ -59,6 +61,7 @@ impl Encoder {
         );
         let encoder = Self {
             no_rows: RecordBatch::new_empty(schema),
+            carrier: None,
             options,
             dictionaries,
             context: IpcWriteContext::default(),
@@ -79,7 +82,11 @@ impl Encoder {
             Event::Notice(notice) => Mark::Notice { notice },
         };
         // A mark rides on an empty batch: pyarrow's `read_all` stops at a message that has none.
-        let carrier = self.encode(&self.no_rows.clone(), &mut messages)?;
+        let carrier = match self.carrier.take() {
+            Some(carrier) => carrier,
+            None => self.encode(&self.no_rows.clone(), &mut messages)?,
+        };
+        self.carrier = Some(carrier.clone());
         messages.push(carrier.with_app_metadata(mark.to_bytes()));
         Ok(messages)
     }
@@ -146,6 +153,7 @@ mod tests {
 
         let (mut encoder, header) = Encoder::new(rows.schema());
         let mut messages = vec![header];
+        messages.extend(encoder.event(Event::EndOfBatch(6)).unwrap());
         messages.extend(encoder.event(Event::Rows(rows.clone())).unwrap());
         messages.extend(encoder.event(Event::EndOfBatch(7)).unwrap());
 
