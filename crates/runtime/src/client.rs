@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Int32Array, RecordBatch};
+use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, SchemaRef};
 use rillway_connectors::wire::{self, Batch};
 use rillway_connectors::{ConnectorError, Encoded, Encoder, Marker, Payload, Result, Sink};
@@ -21,6 +22,8 @@ pub enum Event {
 }
 
 const DIFF: &str = "_diff";
+/// Up to this size, copying rows together costs less than a message for each piece.
+const JOINED_BYTES: usize = 64 << 10;
 
 /// The columns that a client of this plan sees.
 pub fn client_schema(plan: &StreamPlan) -> SchemaRef {
@@ -91,12 +94,21 @@ impl Sink for ClientSink {
     }
 
     fn commit(&mut self, payloads: Vec<Payload>, _: Marker) -> Result<()> {
+        let bytes: usize = payloads.iter().map(|payload| payload.bytes).sum();
         let batches = payloads
             .into_iter()
             .filter_map(|p| p.data.downcast::<Batch>().ok());
-        let rows = batches
+        let mut batches: Vec<RecordBatch> = batches
             .filter(|batch| batch.0.num_rows() > 0)
-            .map(|batch| Event::Rows(batch.0));
+            .map(|batch| batch.0)
+            .collect();
+        if batches.len() > 1
+            && bytes <= JOINED_BYTES
+            && let Ok(joined) = concat_batches(batches[0].schema_ref(), &batches)
+        {
+            batches = vec![joined];
+        }
+        let rows = batches.into_iter().map(Event::Rows);
         self.batches += 1;
         for event in rows.chain([Event::EndOfBatch(self.batches)]) {
             let gone = |_| ConnectorError::Fatal("the client has left".into());
