@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rillway_operators::Rows;
 
 use super::exchange::{Cargo, Delivery, Exchange, Packet};
+use super::mail::Mail;
 use super::{Site, Step, Topology};
 use crate::Result;
 
@@ -40,10 +41,6 @@ impl Post {
         }
     }
 
-    pub fn workers(&self) -> usize {
-        self.seats.len()
-    }
-
     /// For a spare thread, which sends nothing and only takes timely's news of progress.
     pub fn stand_by(mut self) {
         (self.exchanges, self.clock) = (Vec::new(), None);
@@ -51,26 +48,27 @@ impl Post {
             self.timely.step_or_park(None);
         }
     }
+}
 
-    pub fn cargo_for(&self, worker: usize, rows: Rows) -> Result<Cargo> {
+impl Mail for Post {
+    fn cargo_for(&self, worker: usize, rows: Rows) -> Result<Cargo> {
         match self.near.contains(&worker) {
             true => Ok(Cargo::Open(rows.into())),
             false => Cargo::packed(rows),
         }
     }
 
-    pub fn send(&mut self, round: usize, worker: usize, delivery: Delivery) {
+    fn send(&mut self, round: usize, worker: usize, delivery: Delivery) {
         self.exchanges[round - 1].send(self.seats[worker], Packet::Rows(delivery));
     }
 
-    pub fn hurry(&mut self) {
+    fn hurry(&mut self) {
         if !self.site.links.is_empty() {
             self.exchanges[0].hurry(&mut self.timely);
         }
     }
 
-    /// Tells the rounds after `round` that it has more to close.
-    pub fn fall_behind(&mut self, step: &Step, round: usize) {
+    fn fall_behind(&mut self, step: &Step, round: usize) {
         step.fall_behind(round);
         if let Some(next) = self.exchanges.get_mut(round) {
             tell_far(next, &self.seats, &self.near, &Packet::Behind(round));
@@ -78,7 +76,7 @@ impl Post {
     }
 
     /// Waits for the rows of `round`.
-    pub fn receive(&mut self, step: &Step, round: usize) -> Result<Vec<Delivery>> {
+    fn receive(&mut self, step: &Step, round: usize) -> Result<Vec<Delivery>> {
         let (exchange, alarm) = (&mut self.exchanges[round - 1], &self.site.alarm);
         let clock = self.clock.as_mut().filter(|_| round == 1);
         if clock.is_some() && self.site.process > 0 {

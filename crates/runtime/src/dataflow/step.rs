@@ -83,6 +83,10 @@ impl Step {
         self.chunks.len()
     }
 
+    pub fn own_bytes(&self) -> usize {
+        self.chunks.iter().map(|(_, own)| own.chunk.bytes()).sum()
+    }
+
     /// `None` if another process decodes it.
     pub fn chunk(&self, place: usize) -> Option<&ScanChunk> {
         let index = self.chunks.binary_search_by_key(&place, |(own, _)| *own);

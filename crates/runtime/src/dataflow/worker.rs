@@ -15,8 +15,8 @@ use rillway_state::Table;
 
 use super::exchange::Delivery;
 use super::fan_out::FanOut;
+use super::mail::Mail;
 use super::origins;
-use super::post::Post;
 use super::step::{Grounds, Order, Rejection, Report, ScanChunk, Step, Untraced};
 use super::topology::{Edge, Topology};
 use crate::clock::{Observation, Span};
@@ -72,6 +72,8 @@ impl Blueprints {
 
 pub(super) struct Worker {
     index: usize,
+    /// In all processes.
+    workers: usize,
     /// By node.
     operators: Vec<Option<Box<dyn Operator>>>,
     pacing: Arc<Pacing>,
@@ -101,6 +103,7 @@ impl Worker {
         let operators = operators.collect::<Result<_>>()?;
         Ok(Self {
             index,
+            workers,
             operators,
             pacing,
             topology,
@@ -109,40 +112,28 @@ impl Worker {
         })
     }
 
-    pub fn run(&mut self, step: &Step, post: &mut Post) -> Result<Report> {
-        rillway_failpoint::reach("worker.step")?;
-        let topology = self.topology.clone();
-        let mut pass = Pass {
-            order: Order {
-                worker: self.index,
-                ..Order::default()
-            },
-            report: Report {
-                nodes: vec![NodeWork::default(); self.operators.len()],
-                ..Report::default()
-            },
-            fan_out: FanOut::new(self.fan_out_bytes),
-            worker: self,
-            post,
-            topology: &topology,
-            step,
-            tick: step.opening(),
-            future_rows: vec![0; topology.clocks.len()],
-        };
-        pass.read()?;
-        pass.advance_round()?;
-        for round in 1..=topology.exchanges() {
-            let mut deliveries = pass.post.receive(step, round)?;
-            pass.tick = step.tick_of(round);
-            pass.order.round = round;
-            deliveries.sort_by_key(|one| (one.node, Reverse(one.input), one.order));
-            for delivery in deliveries {
-                pass.push(delivery.node, delivery.input, delivery.cargo.into_rows()?)?;
-            }
+    /// Takes `team` through a step on this thread, all of it through one round before the next.
+    pub fn run<M: Mail>(team: Vec<(&mut Self, &mut M)>, step: &Step) -> Result<Report> {
+        let topology = team[0].0.topology.clone();
+        let mut passes = Vec::with_capacity(team.len());
+        for (worker, mail) in team {
+            rillway_failpoint::reach("worker.step")?;
+            let mut pass = Pass::new(worker, mail, &topology, step);
+            pass.read()?;
             pass.advance_round()?;
+            passes.push(pass);
         }
-        let report = pass.report;
-        self.finish(step, report)
+        for round in 1..=topology.exchanges() {
+            for pass in &mut passes {
+                pass.receive(round)?;
+                pass.advance_round()?;
+            }
+        }
+        let mut total = Report::default();
+        for pass in passes {
+            total = total.merge(pass.worker.finish(step, pass.report)?);
+        }
+        Ok(total)
     }
 
     fn finish(&mut self, step: &Step, mut report: Report) -> Result<Report> {
@@ -166,7 +157,7 @@ impl Worker {
 
 struct Pass<'a> {
     worker: &'a mut Worker,
-    post: &'a mut Post,
+    mail: &'a mut dyn Mail,
     topology: &'a Topology,
     step: &'a Step,
     tick: Tick,
@@ -177,7 +168,43 @@ struct Pass<'a> {
     future_rows: Vec<u64>,
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    fn new(
+        worker: &'a mut Worker,
+        mail: &'a mut dyn Mail,
+        topology: &'a Topology,
+        step: &'a Step,
+    ) -> Self {
+        Self {
+            order: Order {
+                worker: worker.index,
+                ..Order::default()
+            },
+            report: Report {
+                nodes: vec![NodeWork::default(); worker.operators.len()],
+                ..Report::default()
+            },
+            fan_out: FanOut::new(worker.fan_out_bytes),
+            worker,
+            mail,
+            topology,
+            step,
+            tick: step.opening(),
+            future_rows: vec![0; topology.clocks.len()],
+        }
+    }
+
+    fn receive(&mut self, round: usize) -> Result<()> {
+        let mut deliveries = self.mail.receive(self.step, round)?;
+        self.tick = self.step.tick_of(round);
+        self.order.round = round;
+        deliveries.sort_by_key(|one| (one.node, Reverse(one.input), one.order));
+        for delivery in deliveries {
+            self.push(delivery.node, delivery.input, delivery.cargo.into_rows()?)?;
+        }
+        Ok(())
+    }
+
     fn read(&mut self) -> Result<()> {
         if self.step.cue.first && self.order.worker == 0 {
             for (id, node) in self.topology.plan.nodes.iter().enumerate() {
@@ -189,7 +216,7 @@ impl Pass<'_> {
         while let Some((index, ScanChunk { scan, chunk })) = self.step.claim() {
             self.order.chunk = *index;
             self.read_chunk(*scan, &**chunk)?;
-            self.post.hurry();
+            self.mail.hurry();
         }
         self.order.chunk = self.step.cue.chunks;
         Ok(())
@@ -246,7 +273,7 @@ impl Pass<'_> {
             }
         }
         if self.worker.pacing.fell_behind() {
-            self.post.fall_behind(self.step, self.order.round);
+            self.mail.fall_behind(self.step, self.order.round);
         }
         Ok(())
     }
@@ -328,14 +355,14 @@ impl Pass<'_> {
             return self.push(node, input, rows);
         };
         self.fan_out.hold(|| crate::batch_bytes(&rows.batch))?;
-        for (worker, rows) in split(rows, keys, self.post.workers())? {
+        for (worker, rows) in split(rows, keys, self.worker.workers)? {
             let delivery = Delivery {
                 node,
                 input,
                 order: self.next_order(),
-                cargo: self.post.cargo_for(worker, rows)?,
+                cargo: self.mail.cargo_for(worker, rows)?,
             };
-            self.post.send(self.topology.rounds[node], worker, delivery);
+            self.mail.send(self.topology.rounds[node], worker, delivery);
         }
         Ok(())
     }
