@@ -175,7 +175,7 @@ class Bench:
     def time_arrivals(self, engines: list[str], queries: list[str], load: latency.Load) -> None:
         def run(host: Host, query: str) -> Result:
             if host.name in PEERS:
-                return Result(figures=host.call(latency.on_spark, query, load))
+                return Result(figures=host.call(latency.on_spark, self.binary, query, load))
             return Result(figures=host.call(latency.on_rillway, host.name, query, load))
 
         for engine in engines:

@@ -41,7 +41,9 @@ fn take_dead_letter(options: &mut Options) -> Result<bool> {
 
 pub(crate) fn take_input_policy(options: &mut Options) -> Result<InputPolicy> {
     let default = InputPolicy::default();
-    let idle_timeout = options.take_duration("idle_timeout")?.unwrap_or(default.idle_timeout);
+    let idle_timeout = options
+        .take_duration("idle_timeout")?
+        .unwrap_or(default.idle_timeout);
     let expected = format!("true, false or {DURATION}");
     let advance = options.take_with("advance_when_idle", &expected, |text| {
         match text.to_lowercase().parse::<bool>() {
@@ -52,7 +54,9 @@ pub(crate) fn take_input_policy(options: &mut Options) -> Result<InputPolicy> {
     Ok(InputPolicy {
         dead_letter: take_dead_letter(options)?,
         idle_timeout,
-        max_future: options.take_duration("max_future")?.unwrap_or(default.max_future),
+        max_future: options
+            .take_duration("max_future")?
+            .unwrap_or(default.max_future),
         advance_when_idle: advance.flatten(),
     })
 }

@@ -127,7 +127,7 @@ impl Output<'_> {
 }
 
 /// One worker's share of a plan node.
-pub trait Operator {
+pub trait Operator: Send {
     fn push(&mut self, input: usize, rows: Rows, tick: &Tick, output: &mut Output) -> Result<()>;
 
     /// Ends the step.

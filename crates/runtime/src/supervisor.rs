@@ -1,10 +1,10 @@
 //! Keeps one query running: a thread that makes attempt after attempt.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded, unbounded};
+use crossbeam_channel::{Receiver, Sender, TryRecvError, unbounded};
 use rillway_connectors::Waker;
 use rillway_state::Transaction;
 use tokio::sync::{oneshot, watch};
@@ -72,7 +72,8 @@ pub(crate) struct Control {
     pub wake: Waker,
     /// An attempt has shown that the query multiplies its rows too much for ordinary steps.
     pub small_steps: bool,
-    woken: Receiver<()>,
+    /// Not crossbeam's, which yields before it sleeps: a thread that has yielded is not woken early.
+    woken: mpsc::Receiver<()>,
     commands: Receiver<Command>,
     /// Arrived between attempts.
     flushes: Vec<Flush>,
@@ -110,7 +111,10 @@ impl Control {
     pub fn wait(&self, deadline: Option<Instant>) {
         let probation = self.probation.map(|(end, _)| end);
         match deadline.into_iter().chain(probation).min() {
-            Some(deadline) => self.woken.recv_deadline(deadline).ok(),
+            Some(deadline) => {
+                let time = deadline.saturating_duration_since(Instant::now());
+                self.woken.recv_timeout(time).ok()
+            }
             None => self.woken.recv().ok(),
         };
     }
@@ -162,7 +166,7 @@ impl Runtime {
         checkpoint: Checkpoint,
         status: watch::Sender<Status>,
     ) -> Result<Running> {
-        let (waker, woken) = bounded(1);
+        let (waker, woken) = mpsc::sync_channel(1);
         let wake: Waker = Arc::new(move || _ = waker.try_send(()));
         let (sender, commands) = unbounded();
         status.send_replace(Status::new(Phase::Running, &checkpoint));

@@ -246,20 +246,6 @@ impl Cluster {
         Ok(offsets)
     }
 
-    pub fn publish_offsets(&self, group: &str, offsets: &[(TopicPartition, i64)]) -> Result<()> {
-        if offsets.is_empty() {
-            return Ok(());
-        }
-        let offsets = (offsets.iter()).map(|(partition, next)| (partition, Offset::Offset(*next)));
-        native::set_offsets(
-            &self.consumer,
-            group,
-            &partition_list(offsets),
-            self.timeout,
-        )
-        .map_err(|cause| self.unavailable(cause))
-    }
-
     pub fn fetch(&self, from: &TopicPartition, offset: i64, wake: Waker) -> Result<PartitionQueue> {
         PartitionQueue::start(&self.consumer, &from.topic, from.partition, offset, wake)
             .map_err(|error| self.unavailable(format!("{from}: {error}")))
@@ -281,7 +267,7 @@ fn is_unknown(answers: &KafkaResult<TopicPartitionList>) -> bool {
     }
 }
 
-fn partition_list<'a>(
+pub fn partition_list<'a>(
     offsets: impl Iterator<Item = (&'a TopicPartition, Offset)>,
 ) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();

@@ -144,7 +144,9 @@ impl Binder<'_> {
         definition: &MaterializedViewDefinition,
     ) -> Result<Bound> {
         let mut options = self.query_options(&definition.options)?;
-        let retention = options.take_duration("retention")?.unwrap_or(CHANGE_RETENTION);
+        let retention = options
+            .take_duration("retention")?
+            .unwrap_or(CHANGE_RETENTION);
         let settings = self.finish_options(&mut options)?;
         let mode = definition.mode.unwrap_or(EmitMode::Changes);
         if mode == EmitMode::Update {

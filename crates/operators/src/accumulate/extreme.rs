@@ -41,7 +41,7 @@ pub(super) fn plain_extreme(data_type: &DataType, is_max: bool) -> Option<Box<dy
 struct Extreme<T> {
     data_type: DataType,
     better: Ordering,
-    primitive: PhantomData<T>,
+    primitive: PhantomData<fn() -> T>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

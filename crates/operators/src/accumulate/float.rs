@@ -43,7 +43,7 @@ impl Statistic {
     }
 }
 
-trait Moments: Value + 'static {
+trait Moments: Value + Send + 'static {
     fn add(&mut self, value: f64, diff: i64);
     fn merge(&mut self, later: Self);
     fn count(&self) -> i64;

@@ -60,8 +60,8 @@ impl Updates<'_> {
 }
 
 /// An aggregate function.
-pub(super) trait Fold: 'static {
-    type State: Value;
+pub(super) trait Fold: Send + 'static {
+    type State: Value + Send;
 
     fn update(&self, states: &mut Values<Self::State>, arguments: &[ArrayRef], updates: Updates);
 
@@ -82,7 +82,7 @@ pub(super) trait Fold: 'static {
 }
 
 /// A [`Fold`] with its states, whatever their type.
-pub(super) trait Accumulator {
+pub(super) trait Accumulator: Send {
     fn update(&mut self, arguments: &[ArrayRef], updates: Updates);
     fn merge(&mut self, slot: Slot, stored: &mut &[u8]) -> Result<(), BackingError>;
     fn evaluate(&mut self, slots: &[Slot]) -> Result<ArrayRef>;

@@ -1,10 +1,9 @@
-//! Asks about topics and settings, and sets offsets, on a consumer's own connections.
+//! Asks about topics and settings, on a consumer's own connections.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char};
 use std::time::Duration;
 
-use rdkafka::TopicPartitionList;
 use rdkafka::bindings::*;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode;
@@ -110,37 +109,6 @@ unsafe fn topic(description: *const rd_kafka_TopicDescription_t) -> Result<Optio
             id,
             partitions: partitions as i32,
         }))
-    }
-}
-
-/// Commits offsets for a group that the consumer is not in.
-pub fn set_offsets(
-    consumer: &Consumer,
-    group: &str,
-    offsets: &TopicPartitionList,
-    timeout: Duration,
-) -> Result<(), String> {
-    let group = CString::new(group).map_err(|error| error.to_string())?;
-    // SAFETY: the change is freed once, and what the event owns is read before it goes.
-    unsafe {
-        let change = rd_kafka_AlterConsumerGroupOffsets_new(group.as_ptr(), offsets.ptr());
-        let change = Owned::new(change, rd_kafka_AlterConsumerGroupOffsets_destroy);
-        let change = change.ok_or(NO_ANSWER)?;
-        let event = request(consumer, timeout, |client, options, queue| {
-            rd_kafka_AlterConsumerGroupOffsets(client, &mut change.as_ptr(), 1, options, queue)
-        })?;
-        let mut count = 0;
-        let result = rd_kafka_event_AlterConsumerGroupOffsets_result(event.as_ptr());
-        let groups = rd_kafka_AlterConsumerGroupOffsets_result_groups(result, &mut count);
-        let &answer = slice(groups, count)
-            .and_then(<[_]>::first)
-            .ok_or(NO_ANSWER)?;
-        let partitions = rd_kafka_group_result_partitions(answer).as_ref();
-        let partitions = partitions.and_then(|list| slice(list.elems, list.cnt as usize));
-        let codes = partitions.unwrap_or_default().iter().map(|one| one.err);
-        let codes = codes.chain([rd_kafka_error_code(rd_kafka_group_result_error(answer))]);
-        let failure = (codes.map(RDKafkaErrorCode::from)).find(|&c| c != RDKafkaErrorCode::NoError);
-        failure.map_or(Ok(()), |code| Err(code.to_string()))
     }
 }
 

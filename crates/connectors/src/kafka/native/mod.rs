@@ -7,7 +7,7 @@ mod produce;
 
 use std::ptr::NonNull;
 
-pub use admin::{Owner, Topic, describe_topics, set_offsets, settings};
+pub use admin::{Owner, Topic, describe_topics, settings};
 pub use fetch::{Fetched, PartitionQueue};
 pub use produce::{Batch, TopicHandle, flush};
 

@@ -332,7 +332,7 @@ impl Source for KafkaSource {
 
     fn name_reader(&mut self, query: &str) {
         let group = self.table.client.group_of(query);
-        self.group = Group::join(&self.table, self.monitor.cluster(), &group)
+        self.group = Group::join(&self.table, group)
             .inspect_err(|error| tracing::warn!("{error}"))
             .ok();
     }
