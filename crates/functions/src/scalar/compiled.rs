@@ -1,5 +1,7 @@
 //! An argument that is compiled before use: a pattern, a path or a zone.
 
+use std::sync::Mutex;
+
 use datafusion::common::{DataFusionError, Result};
 
 use crate::bind::{Args, Call, Texts};
@@ -10,6 +12,8 @@ type Compile<T> = fn(&str) -> Result<T, String>;
 pub struct Compiled<T> {
     at: usize,
     constant: Option<T>,
+    /// Copies of the constant that no batch is using.
+    spares: Mutex<Vec<T>>,
     compile: Compile<T>,
 }
 
@@ -22,6 +26,7 @@ impl<T> Compiled<T> {
         Ok(Compiled {
             at,
             constant: constant.map_err(DataFusionError::Plan)?,
+            spares: Mutex::default(),
             compile,
         })
     }
@@ -48,6 +53,27 @@ impl<T> CompiledRows<'_, T> {
         if let Some(constant) = &self.argument.constant {
             return Ok(constant);
         }
+        self.compile(row).map(|compiled| &*compiled)
+    }
+
+    /// For what changes as it is used. The batch has a copy of a constant to itself.
+    #[inline]
+    pub fn get_mut(&mut self, row: usize) -> Result<&mut T>
+    where
+        T: Clone,
+    {
+        let argument = self.argument;
+        let Some(constant) = &argument.constant else {
+            return self.compile(row);
+        };
+        let (_, copy) = self.last.get_or_insert_with(|| {
+            let spare = argument.spares.lock().ok().and_then(|mut all| all.pop());
+            (row, spare.unwrap_or_else(|| constant.clone()))
+        });
+        Ok(copy)
+    }
+
+    fn compile(&mut self, row: usize) -> Result<&mut T> {
         let current = match self
             .last
             .take()
@@ -59,6 +85,17 @@ impl<T> CompiledRows<'_, T> {
                 (self.argument.compile)(&self.texts[row]).map_err(DataFusionError::Execution)?,
             ),
         };
-        Ok(&self.last.insert(current).1)
+        Ok(&mut self.last.insert(current).1)
+    }
+}
+
+impl<T> Drop for CompiledRows<'_, T> {
+    fn drop(&mut self) {
+        if self.argument.constant.is_some()
+            && let Some((_, copy)) = self.last.take()
+            && let Ok(mut spares) = self.argument.spares.lock()
+        {
+            spares.push(copy);
+        }
     }
 }

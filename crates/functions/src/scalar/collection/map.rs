@@ -11,7 +11,7 @@ use super::array::{join_rows, side_by_side};
 use super::lists::*;
 use crate::cast::cast_array;
 use crate::scalar::prelude::*;
-use crate::scalar::string::regex::JavaRegex;
+use crate::scalar::string::java_regex::JavaRegex;
 
 pub const FUNCTIONS: &[Function] = &[
     function("map|__map([key, value, ...])", "A map of the pairs.", |c| {
@@ -184,11 +184,11 @@ fn str_to_map(c: Call) -> Result<Expr> {
             (StringBuilder::new(), StringBuilder::new(), Vec::new());
         let (offsets, nulls) = a.ranges(|row| {
             between
-                .get(row)?
+                .get_mut(row)?
                 .split(&text[row], -1, |pair| pairs.push(pair))?;
             for pair in pairs.drain(..) {
                 let (mut sides, mut count) = ([None; 2], 0);
-                within.get(row)?.split(pair, 2, |side| {
+                within.get_mut(row)?.split(pair, 2, |side| {
                     (sides[count], count) = (Some(side), count + 1)
                 })?;
                 keys.append_option(sides[0]);

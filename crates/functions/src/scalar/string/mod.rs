@@ -2,6 +2,7 @@
 
 pub mod basic;
 pub mod format;
+pub mod java_regex;
 pub mod regex;
 pub mod search;
 mod url;

@@ -1,11 +1,8 @@
-//! Java's regular expressions, and `LIKE`.
+//! The functions of regular expressions, and `LIKE`.
 
-use std::ops::Range;
-
-use datafusion::common::DataFusionError;
 use datafusion::logical_expr::Like;
-use fancy_regex::{Captures, Regex};
 
+use super::java_regex::JavaRegex;
 use super::position;
 use crate::scalar::lists::string_lists;
 use crate::scalar::prelude::*;
@@ -27,14 +24,7 @@ pub const FUNCTIONS: &[Function] = &[
         |c| {
             with_regex(c.taking(&[STRING])?, BOOLEAN, |a, regex| {
                 let (text, mut regex) = (a.text(0), regex.rows(a));
-                a.booleans(|row| {
-                    regex
-                        .get(row)?
-                        .regex
-                        .is_match(&text[row])
-                        .map(Some)
-                        .map_err(gave_up)
-                })
+                a.booleans(|row| regex.get_mut(row)?.is_match(&text[row]).map(Some))
             })
         },
     ),
@@ -49,7 +39,7 @@ pub const FUNCTIONS: &[Function] = &[
                     let (text, mut regex, limit) = (a.text(0), regex.rows(a), a.values::<i32>(2));
                     string_lists(a, |row, out| {
                         regex
-                            .get(row)?
+                            .get_mut(row)?
                             .split(&text[row], limit[row], |part| out.append_value(part))
                             .map(|()| true)
                     })
@@ -67,14 +57,11 @@ pub const FUNCTIONS: &[Function] = &[
                 |a, regex| {
                     let (text, mut regex, index) = (a.text(0), regex.rows(a), a.values::<i32>(2));
                     a.slices(|row| {
-                        let found = regex
-                            .get(row)?
-                            .regex
-                            .captures(&text[row])
-                            .map_err(gave_up)?;
-                        found
-                            .map_or(Ok(""), |found| group(&found, index[row]))
-                            .map(Some)
+                        let (regex, text) = (regex.get_mut(row)?, &text[row]);
+                        match regex.next_match(text, &mut Some(0), index[row] != 0)? {
+                            Some(_) => regex.group(text, index[row]).map(Some),
+                            None => Ok(Some("")),
+                        }
                     })
                 },
             )
@@ -90,8 +77,12 @@ pub const FUNCTIONS: &[Function] = &[
                 |a, regex| {
                     let (text, mut regex, index) = (a.text(0), regex.rows(a), a.values::<i32>(2));
                     string_lists(a, |row, out| {
-                        for found in regex.get(row)?.regex.captures_iter(&text[row]) {
-                            out.append_value(group(&found.map_err(gave_up)?, index[row])?);
+                        let (regex, text, mut from) = (regex.get_mut(row)?, &text[row], Some(0));
+                        while regex
+                            .next_match(text, &mut from, index[row] != 0)?
+                            .is_some()
+                        {
+                            out.append_value(regex.group(text, index[row])?);
                         }
                         Ok(true)
                     })
@@ -111,11 +102,11 @@ pub const FUNCTIONS: &[Function] = &[
             with_regex(c.taking(&[STRING])?, INT, |a, regex| {
                 let (text, mut regex) = (a.text(0), regex.rows(a));
                 a.numbers(|row| {
-                    regex
-                        .get(row)?
-                        .matches(&text[row])
-                        .try_fold(0, |count, found| found.map(|_| count + 1))
-                        .map(Some)
+                    let (regex, mut from, mut count) = (regex.get_mut(row)?, Some(0), 0_i32);
+                    while regex.next_match(&text[row], &mut from, false)?.is_some() {
+                        count += 1;
+                    }
+                    Ok(Some(count))
                 })
             })
         },
@@ -127,7 +118,9 @@ pub const FUNCTIONS: &[Function] = &[
             with_regex(c.taking(&[STRING])?, STRING, |a, regex| {
                 let (text, mut regex) = (a.text(0), regex.rows(a));
                 a.slices(|row| {
-                    let found = regex.get(row)?.matches(&text[row]).next().transpose()?;
+                    let found = regex
+                        .get_mut(row)?
+                        .next_match(&text[row], &mut Some(0), false)?;
                     Ok(found
                         .filter(|found| !found.is_empty())
                         .map(|found| &text[row][found]))
@@ -142,7 +135,9 @@ pub const FUNCTIONS: &[Function] = &[
             with_regex(c.taking(&[STRING])?, INT, |a, regex| {
                 let (text, mut regex) = (a.text(0), regex.rows(a));
                 a.numbers(|row| {
-                    let found = regex.get(row)?.matches(&text[row]).next().transpose()?;
+                    let found = regex
+                        .get_mut(row)?
+                        .next_match(&text[row], &mut Some(0), false)?;
                     Ok(Some(
                         found.map_or(0, |found| position(&text[row], found.start)),
                     ))
@@ -152,137 +147,6 @@ pub const FUNCTIONS: &[Function] = &[
     ),
 ];
 
-pub struct JavaRegex {
-    regex: Regex,
-    /// The character that is the whole pattern, which `split` finds without the engine.
-    single: Option<char>,
-}
-
-impl JavaRegex {
-    pub fn new(pattern: &str) -> Result<JavaRegex, String> {
-        let regex = Regex::new(&translate(pattern)).map_err(|cause| {
-            format!("invalid regular expression '{}': {cause}", excerpt(pattern))
-        })?;
-        let single = match pattern.chars().collect::<Vec<_>>()[..] {
-            [only] if !".$|^".contains(only) => Some(only),
-            ['\\', only] if only.is_ascii_punctuation() => Some(only),
-            _ => None,
-        };
-        Ok(JavaRegex { regex, single })
-    }
-
-    /// Unlike Rust's iterator, Java's also finds an empty match straight after another match.
-    fn matches<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Result<Range<usize>>> + 'a {
-        let mut from = Some(0);
-        std::iter::from_fn(move || {
-            let found = self
-                .regex
-                .find_from_pos(text, from.take()?)
-                .map_err(gave_up)
-                .transpose()?;
-            Some(
-                found
-                    .map(|found| found.range())
-                    .inspect(|found| from = resume_at(text, found)),
-            )
-        })
-    }
-
-    pub fn split<'t>(
-        &self,
-        text: &'t str,
-        limit: i32,
-        mut part: impl FnMut(&'t str),
-    ) -> Result<()> {
-        let limit = if limit > 0 {
-            limit as usize
-        } else {
-            usize::MAX
-        };
-        if let Some(single) = self.single {
-            text.splitn(limit, single).for_each(part);
-            return Ok(());
-        }
-        let (mut start, mut count) = (0, 1);
-        for found in self.matches(text) {
-            let found = found?;
-            if count == limit || (self.regex.as_str().is_empty() && found.start == text.len()) {
-                break;
-            }
-            if found.end > 0 {
-                part(&text[start..found.start]);
-                (start, count) = (found.end, count + 1);
-            }
-        }
-        part(&text[start..]);
-        Ok(())
-    }
-}
-
-fn resume_at(text: &str, found: &Range<usize>) -> Option<usize> {
-    if found.is_empty() {
-        text[found.end..]
-            .chars()
-            .next()
-            .map(|next| found.end + next.len_utf8())
-    } else {
-        Some(found.end)
-    }
-}
-
-/// Spells out what Java reads differently: its classes are ASCII, and `\Q…\E` quotes.
-fn translate(pattern: &str) -> String {
-    let (mut out, mut rest) = (String::new(), pattern);
-    while let Some((before, after)) = rest.split_once('\\') {
-        out.push_str(before);
-        let mut chars = after.chars();
-        let escaped = chars.next();
-        rest = chars.as_str();
-        let posix = rest
-            .strip_prefix('{')
-            .and_then(|rest| rest.split_once('}'))
-            .filter(|(name, _)| {
-                "Lower Upper ASCII Alpha Digit Alnum Punct Graph Print Blank Cntrl XDigit Space"
-                    .split(' ')
-                    .any(|known| known == *name)
-            });
-        let (letter, class) = match (escaped, posix) {
-            (Some(letter @ ('d' | 'D')), _) => (letter, "digit"),
-            (Some(letter @ ('w' | 'W')), _) => (letter, "word"),
-            (Some(letter @ ('s' | 'S')), _) => (letter, "space"),
-            (Some(letter @ ('h' | 'H')), _) => (letter, "blank"),
-            (Some(letter @ ('p' | 'P')), Some((name, after))) => {
-                rest = after;
-                (letter, name)
-            }
-            (Some('Q'), _) => {
-                let (literal, after) = rest.split_once("\\E").unwrap_or((rest, ""));
-                out.push_str(&fancy_regex::escape(literal));
-                rest = after;
-                continue;
-            }
-            (Some(plain @ ('<' | '>')), _) => {
-                out.push(plain);
-                continue;
-            }
-            _ => {
-                out.extend(['\\'].into_iter().chain(escaped));
-                continue;
-            }
-        };
-        out.extend([
-            if letter.is_uppercase() { "[[:^" } else { "[[:" },
-            &class.to_lowercase(),
-            ":]]",
-        ]);
-    }
-    out + rest
-}
-
-fn gave_up(cause: fancy_regex::Error) -> DataFusionError {
-    failure!("a regular expression is too costly on this value ({cause}); simplify it")
-}
-
 fn with_regex(
     c: Call,
     returns: DataType,
@@ -290,16 +154,6 @@ fn with_regex(
 ) -> Result<Expr> {
     let regex = Compiled::new(&c, 1, JavaRegex::new)?;
     c.returning(returns, move |a| run(a, &regex))
-}
-
-fn group<'t>(found: &Captures<'t>, index: i32) -> Result<&'t str> {
-    match usize::try_from(index) {
-        Ok(index) if index < found.len() => Ok(found.get(index).map_or("", |group| group.as_str())),
-        _ => Err(failure!(
-            "the regular expression has no group {index}; ask for 0 to {}",
-            found.len() - 1
-        )),
-    }
 }
 
 fn replace(c: Call) -> Result<Expr> {
@@ -319,20 +173,16 @@ fn replace(c: Call) -> Result<Expr> {
                 let (head, text) =
                     texts[row].split_at(super::byte_offset(&texts[row], first[row] as usize - 1));
                 out.push_str(head);
-                let (regex, replacement, mut copied) = (regex.get(row)?, &replacement[row], 0);
+                let (regex, replacement, mut copied) = (regex.get_mut(row)?, &replacement[row], 0);
                 let has_references = replacement.contains(['$', '\\']);
-                for found in regex.matches(text) {
-                    let found = found?;
+                let mut from = Some(0);
+                while let Some(found) = regex.next_match(text, &mut from, has_references)? {
                     out.push_str(&text[copied..found.start]);
                     copied = found.end;
-                    if !has_references {
+                    if has_references {
+                        expand(replacement, regex, text, out)?;
+                    } else {
                         out.push_str(replacement);
-                    } else if let Some(groups) = regex
-                        .regex
-                        .captures_from_pos(text, found.start)
-                        .map_err(gave_up)?
-                    {
-                        expand(replacement, &groups, out)?;
                     }
                 }
                 out.push_str(&text[copied..]);
@@ -342,7 +192,8 @@ fn replace(c: Call) -> Result<Expr> {
     )
 }
 
-fn expand(replacement: &str, groups: &Captures, out: &mut String) -> Result<()> {
+/// Appends `replacement` with the groups of the last match in `text`.
+fn expand(replacement: &str, regex: &JavaRegex, text: &str, out: &mut String) -> Result<()> {
     let malformed = || {
         failure!(
             "invalid replacement '{}'; write \\$ for a dollar and \\\\ for a backslash",
@@ -355,7 +206,7 @@ fn expand(replacement: &str, groups: &Captures, out: &mut String) -> Result<()> 
             '\\' => out.push(chars.next().ok_or_else(malformed)?),
             '$' if chars.as_str().starts_with('{') => {
                 let (name, rest) = chars.as_str()[1..].split_once('}').ok_or_else(malformed)?;
-                out.push_str(groups.name(name).map_or("", |group| group.as_str()));
+                out.push_str(regex.named_group(text, name));
                 chars = rest.chars();
             }
             '$' => {
@@ -365,12 +216,12 @@ fn expand(replacement: &str, groups: &Captures, out: &mut String) -> Result<()> 
                     .ok_or_else(malformed)?;
                 // More digits belong to the number only while it names a group.
                 while let Some(digit) = chars.clone().next().and_then(|digit| digit.to_digit(10))
-                    && ((index * 10 + digit) as usize) < groups.len()
+                    && ((index * 10 + digit) as usize) < regex.groups()
                 {
                     index = index * 10 + digit;
                     chars.next();
                 }
-                out.push_str(group(groups, index as i32)?);
+                out.push_str(regex.group(text, index as i32)?);
             }
             plain => out.push(plain),
         }
