@@ -161,6 +161,23 @@ fn a_document_is_parsed_once() {
 }
 
 #[test]
+fn a_value_that_is_tested_and_returned_is_computed_once() {
+    let sql =
+        "SELECT * FROM (SELECT 10 DIV v AS share, regexp_extract(doc, 'id=(.*)') AS id FROM events)
+               WHERE id <> '' EMIT APPEND";
+    let plan = events().stream(sql).unwrap().explain();
+    let (above, below) = plan.split_once("Filter").unwrap();
+    let is_computed_here = |text: &str| text.contains("'id=(.*)'");
+    assert!(!is_computed_here(above), "{plan}");
+    assert_eq!(
+        below.lines().filter(|line| is_computed_here(line)).count(),
+        1,
+        "{plan}"
+    );
+    assert!(above.contains("10") && !below.contains("10"), "{plan}");
+}
+
+#[test]
 fn the_parts_of_a_window_trail_the_watermark_by_their_distance_from_its_end() {
     let sql = "SELECT window.start, window.end, window_time(window), window.end - INTERVAL '1' SECOND, max(ts)
                FROM events GROUP BY window(ts, '10 microseconds') EMIT APPEND";
