@@ -10,12 +10,14 @@ pub mod json;
 mod lines;
 mod malformed;
 mod scan;
+mod search;
 mod time;
 
 pub use format::{Format, RecordDecoder, RecordEncoder};
 pub use framing::{Cut, Framing};
 pub use lines::lines;
 pub use malformed::Malformed;
+pub use search::byte_offsets;
 pub use time::EpochUnit;
 
 /// The largest record that a format decodes.

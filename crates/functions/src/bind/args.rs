@@ -12,6 +12,7 @@ use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::common::{DataFusionError, Result};
+use rillway_formats::byte_offsets;
 
 use crate::error::failure;
 
@@ -64,6 +65,24 @@ impl Index<usize> for Texts<'_> {
 impl Texts<'_> {
     pub fn get(&self, row: usize) -> Option<&str> {
         self.array.is_valid(row & self.mask).then(|| &self[row])
+    }
+
+    /// The offsets of `part` in a row, from the left and with no overlap. An empty one has none.
+    #[inline]
+    pub fn occurrences(&self, row: usize, part: &str) -> impl Iterator<Item = usize> {
+        let (text, part) = (self[row].as_bytes(), part.as_bytes());
+        let start = self.array.value_offsets()[row & self.mask] as usize;
+        // The first byte of a character is the same across most of its alphabet.
+        let (length, last) = part.last().map_or((0, 0), |&last| (text.len(), last));
+        let mut free = 0;
+        byte_offsets(&self.array.value_data()[start..], length, last).filter_map(move |offset| {
+            let end = offset + 1;
+            if part.len() > 1 && !text[free..end].ends_with(part) {
+                return None;
+            }
+            free = end;
+            Some(end - part.len())
+        })
     }
 }
 

@@ -270,3 +270,12 @@ fn long_chains_of_operators_keep_apart() {
     );
     assert_eq!(first_row(&sql, Tz::UTC), json!([41, 42]));
 }
+
+#[test]
+fn delimiters_are_found_from_the_left_with_no_overlap() {
+    let sql = "SELECT split_part('aaa', 'aa', -1), split_part('a/b', '/', -2), split_part('a/b', '/', -3),
+        split_part('яéзéь', 'é', 2), split_part(repeat('ab/', 50) || 'z', '/', 51),
+        split_part('ab', '', -1), replace('aaaaa', 'aa', 'b')";
+    let expected = json!(["a", "a", "", "з", "z", "ab", "bba"]);
+    assert_eq!(first_row(sql, Tz::UTC), expected);
+}

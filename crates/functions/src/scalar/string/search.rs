@@ -1,6 +1,6 @@
 //! Finding and replacing literal text.
 
-use datafusion::functions::{string as core, unicode};
+use datafusion::functions::unicode;
 
 use super::{byte_offset, position};
 use crate::scalar::prelude::*;
@@ -53,14 +53,15 @@ pub const FUNCTIONS: &[Function] = &[
         c.or(2, "").taking(&[STRING])?.returning(STRING, |a| {
             let (text, old, new) = (a.text(0), a.text(1), a.text(2));
             a.texts(|row, out| {
-                let mut rest = &text[row];
-                while let Some((before, after)) =
-                    rest.split_once(&old[row]).filter(|_| !old[row].is_empty())
-                {
-                    out.extend([before, &new[row]]);
-                    rest = after;
+                let (whole, old, new, mut copied) = (&text[row], &old[row], &new[row], 0);
+                for offset in text.occurrences(row, old) {
+                    out.push_str(&whole[copied..offset]);
+                    if !new.is_empty() {
+                        out.push_str(new);
+                    }
+                    copied = offset + old.len();
                 }
-                out.push_str(rest);
+                out.push_str(&whole[copied..]);
                 Ok(true)
             })
         })
@@ -81,10 +82,7 @@ pub const FUNCTIONS: &[Function] = &[
     function(
         "split_part(str, delimiter, n)",
         "The `n`th part, from the end if negative; empty if there is none.",
-        |c| {
-            c.taking(&[STRING, STRING, BIGINT])?
-                .library(core::split_part(), STRING)
-        },
+        split_part,
     ),
     function(
         "mask(str[, upper, lower, digit, other])",
@@ -114,6 +112,32 @@ pub const FUNCTIONS: &[Function] = &[
         },
     ),
 ];
+
+fn split_part(c: Call) -> Result<Expr> {
+    c.taking(&[STRING, STRING, BIGINT])?.returning(STRING, |a| {
+        let (text, delimiter, number) = (a.text(0), a.text(1), a.values::<i64>(2));
+        a.slices(|row| {
+            let (whole, delimiter) = (&text[row], &delimiter[row]);
+            let skipped = match number[row] {
+                0 => {
+                    return Err(failure!(
+                        "split_part has no part 0; count from 1, or from -1 for the last"
+                    ));
+                }
+                number @ 1.. => number - 1,
+                number => text.occurrences(row, delimiter).count() as i64 + 1 + number,
+            };
+            let mut ends = text.occurrences(row, delimiter);
+            let start = match skipped {
+                ..0 => None,
+                0 => Some(0),
+                _ => (ends.nth(skipped as usize - 1)).map(|end| end + delimiter.len()),
+            };
+            let part = start.map(|start| &whole[start..ends.next().unwrap_or(whole.len())]);
+            Ok(Some(part.unwrap_or("")))
+        })
+    })
+}
 
 fn test(c: Call, holds: fn(&str, &str) -> bool) -> Result<Expr> {
     c.taking(&[STRING])?.returning(BOOLEAN, move |a| {
