@@ -279,3 +279,13 @@ fn delimiters_are_found_from_the_left_with_no_overlap() {
     let expected = json!(["a", "a", "", "з", "z", "ab", "bba"]);
     assert_eq!(first_row(sql, Tz::UTC), expected);
 }
+
+#[test]
+fn a_formatted_time_is_repeated_only_within_its_period() {
+    let sql = "SELECT collect_list(date_format(timestamp_seconds(col), 'dd HH:mm'))
+        FROM explode(array(-61, -60, -1, 0, 59, 60, 59))";
+    let texts = [
+        "31 23:58", "31 23:59", "31 23:59", "01 00:00", "01 00:00", "01 00:01", "01 00:00",
+    ];
+    assert_eq!(first_row(sql, Tz::UTC), json!([texts]));
+}

@@ -5,7 +5,9 @@ use chrono::{Datelike, NaiveDate};
 use super::{Pattern, Token};
 use crate::calendar::split;
 use crate::number::write_padded;
-use crate::{MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, MONTHS, WEEKDAYS, Zone};
+use crate::{
+    MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, MONTHS, WEEKDAYS, Zone,
+};
 
 struct Moment {
     instant: i64,
@@ -27,6 +29,30 @@ impl Pattern {
         }
         .write(&self.0, out);
     }
+
+    /// A length of wall-clock time, counted from 1970, throughout which the text stays the same.
+    /// `None` if it shows a zone or a fraction of a second.
+    pub fn period(&self) -> Option<i64> {
+        period(&self.0)
+    }
+}
+
+fn period(tokens: &[Token]) -> Option<i64> {
+    tokens.iter().try_fold(MICROS_PER_DAY, |least, token| {
+        Some(least.min(match token {
+            Token::Literal(_) => MICROS_PER_DAY,
+            Token::Optional(inner) => period(inner)?,
+            Token::Field { letter, .. } => match *letter {
+                b'G' | b'y' | b'Q' | b'q' | b'M' | b'L' | b'D' | b'd' | b'F' | b'E' => {
+                    MICROS_PER_DAY
+                }
+                b'a' | b'H' | b'K' | b'h' | b'k' => MICROS_PER_HOUR,
+                b'm' => MICROS_PER_MINUTE,
+                b's' => MICROS_PER_SECOND,
+                _ => return None,
+            },
+        }))
+    })
 }
 
 impl Moment {

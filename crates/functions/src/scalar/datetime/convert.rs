@@ -38,19 +38,7 @@ pub const FUNCTIONS: &[Function] = &[
     function(
         "date_format|to_char(timestamp, pattern)",
         "Writes it by a pattern.",
-        |c| {
-            let (c, zone) = on_wall_clock(c.coerce(1, &STRING)?, 0)?;
-            let pattern = Compiled::new(&c, 1, Pattern::new)?;
-            c.returning(STRING, move |a| {
-                let (instants, mut pattern) = (a.values::<i64>(0), pattern.rows(a));
-                a.texts(|row, out| {
-                    pattern
-                        .get(row)
-                        .map(|pattern| pattern.format(instants[row], zone, out))
-                        .map(|()| true)
-                })
-            })
-        },
+        date_format,
     ),
     function(
         "unix_timestamp|to_unix_timestamp(value[, pattern])",
@@ -188,6 +176,32 @@ pub const FUNCTIONS: &[Function] = &[
         make_timestamp,
     ),
 ];
+
+/// Neighbouring rows mostly have the same text, which is then copied.
+fn date_format(c: Call) -> Result<Expr> {
+    let (c, zone) = on_wall_clock(c.coerce(1, &STRING)?, 0)?;
+    let pattern = Compiled::new(&c, 1, Pattern::new)?;
+    let period = (c.constant_text(1)).and_then(|text| Pattern::new(&text).ok()?.period());
+    c.returning(STRING, move |a| {
+        let (instants, mut pattern) = (a.values::<i64>(0), pattern.rows(a));
+        let (mut last_period, mut last_text) = (0..0_i64, 0..0_usize);
+        a.texts(|row, out| {
+            let timed = period.map(|period| (zone.to_local(instants[row]), period));
+            if timed.is_some_and(|(local, _)| last_period.contains(&local)) {
+                out.extend_from_within(last_text.clone());
+                return Ok(true);
+            }
+            let start = out.len();
+            pattern.get(row)?.format(instants[row], zone, out);
+            if let Some((local, period)) = timed {
+                let past = local.rem_euclid(period);
+                last_period = local.saturating_sub(past)..local.saturating_add(period - past);
+                last_text = start..out.len();
+            }
+            Ok(true)
+        })
+    })
+}
 
 fn read(c: Call, to: DataType) -> Result<Expr> {
     let lenient = c.name.starts_with("try_");
