@@ -1,11 +1,13 @@
 //! Timestamps as ISO 8601 text and as epoch numbers.
 
+use std::cell::Cell;
 use std::io::Write;
 
-use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone, Timelike, Utc};
+use chrono::{DateTime, Datelike, FixedOffset, Utc};
 use chrono_tz::Tz;
 use rillway_text::{
-    MICROS_PER_SECOND, Zone, parse_decimal, parse_local_timestamp, parse_timestamp,
+    MICROS_PER_DAY, MICROS_PER_SECOND, Zone, date_of, parse_decimal, parse_local_timestamp,
+    parse_timestamp,
 };
 use smallvec::SmallVec;
 
@@ -153,39 +155,45 @@ fn split_at_seconds(text: &[u8]) -> Option<(&[u8; 16], i64, &[u8])> {
 /// Writes `2026-01-31T10:00:00.000Z`, with six digits where three would lose some.
 /// A time beyond the calendar is written as its count of microseconds.
 pub(crate) fn write_timestamp(micros: i64, zone: Option<Tz>, out: &mut Vec<u8>) {
-    let in_zone = DateTime::from_timestamp_micros(micros).and_then(|utc| {
-        let utc = utc.naive_utc();
-        let offset = zone.map(|zone| zone.offset_from_utc_datetime(&utc).fix());
-        Some((
-            offset.map_or(Some(utc), |offset| utc.checked_add_offset(offset))?,
-            offset,
-        ))
-    });
-    let Some((local, offset)) = in_zone else {
+    let offset = zone.map(|zone| Zone::from(zone).offset_at(micros));
+    let local = micros.saturating_add(i64::from(offset.unwrap_or(0)) * MICROS_PER_SECOND);
+    if !is_in_calendar(micros) || !is_in_calendar(local) {
         return out.extend_from_slice(itoa::Buffer::new().format(micros).as_bytes());
-    };
-    write_day(local.date(), out);
-    write_field::<2>(b'T', local.hour(), out);
-    write_field::<2>(b':', local.minute(), out);
-    write_field::<2>(b':', local.second(), out);
-    match local.nanosecond() / 1000 {
+    }
+    write_day(local.div_euclid(MICROS_PER_DAY) as i32, out);
+    let time = local.rem_euclid(MICROS_PER_DAY);
+    let seconds = (time / MICROS_PER_SECOND) as u32;
+    write_field::<2>(b'T', seconds / 3600, out);
+    write_field::<2>(b':', seconds / 60 % 60, out);
+    write_field::<2>(b':', seconds % 60, out);
+    match (time % MICROS_PER_SECOND) as u32 {
         fraction if fraction % 1000 == 0 => write_field::<3>(b'.', fraction / 1000, out),
         fraction => write_field::<6>(b'.', fraction, out),
     }
-    match offset {
+    match offset.and_then(FixedOffset::east_opt) {
         Some(offset) if offset.local_minus_utc() == 0 => out.push(b'Z'),
         Some(offset) => write!(out, "{offset}").expect("a Vec takes any write"),
         None => {}
     }
 }
 
-fn write_day(day: NaiveDate, out: &mut Vec<u8>) {
+/// Neighbouring rows mostly share their day, so the last one's text is kept.
+fn write_day(days: i32, out: &mut Vec<u8>) {
+    thread_local!(static LAST: Cell<(i32, [u8; 10])> = const { Cell::new((0, *b"1970-01-01")) });
+    let (last, text) = LAST.get();
+    if last == days {
+        return out.extend_from_slice(&text);
+    }
+    let (start, day) = (out.len(), date_of(days));
     if !(1000..=9999).contains(&day.year()) {
         return write!(out, "{day}").expect("a Vec takes any write");
     }
     out.extend_from_slice(itoa::Buffer::new().format(day.year()).as_bytes());
     write_field::<2>(b'-', day.month(), out);
     write_field::<2>(b'-', day.day(), out);
+    if let Some(text) = out[start..].first_chunk::<10>() {
+        LAST.set((days, *text));
+    }
 }
 
 fn write_field<const DIGITS: usize>(separator: u8, mut value: u32, out: &mut Vec<u8>) {
@@ -201,6 +209,24 @@ fn write_field<const DIGITS: usize>(separator: u8, mut value: u32, out: &mut Vec
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn times_are_written_in_their_zone_and_day() {
+        for (micros, zone, expected) in [
+            (-1, None, "1969-12-31T23:59:59.999999"),
+            (-1000, Some(Tz::UTC), "1969-12-31T23:59:59.999Z"),
+            (
+                -1000,
+                Some(Tz::Asia__Kolkata),
+                "1970-01-01T05:29:59.999+05:30",
+            ),
+            (i64::MAX, Some(Tz::UTC), "9223372036854775807"),
+        ] {
+            let mut out = Vec::new();
+            write_timestamp(micros, zone, &mut out);
+            assert_eq!(String::from_utf8(out).unwrap(), expected);
+        }
+    }
 
     #[test]
     fn text_without_an_offset_is_in_the_zone() {
