@@ -1,10 +1,12 @@
 //! Arrow to CSV records.
 
 use arrow::array::{Array, AsArray, RecordBatch, StringArray};
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
 use super::Dialect;
 use crate::json;
+use crate::scan::printable_len;
 
 /// Writes the rows of one batch. A value is spelt as in JSON.
 pub struct Encoder {
@@ -14,6 +16,8 @@ pub struct Encoder {
 
 enum Values {
     Text(StringArray),
+    /// Numbers or timestamps whose text the dialect never quotes or changes.
+    Bare(json::Encoder),
     Number(json::Encoder),
     Other(json::Encoder),
 }
@@ -28,6 +32,9 @@ impl Encoder {
         for column in batch.columns() {
             columns.push(match column.as_string_opt() {
                 Some(text) => Values::Text(text.clone()),
+                None if is_bare(column.data_type(), dialect, options) => {
+                    Values::Bare(json::Encoder::new(column, options)?)
+                }
                 None if column.data_type().is_numeric() => {
                     Values::Number(json::Encoder::new(column, options)?)
                 }
@@ -51,12 +58,9 @@ impl Encoder {
                 Values::Text(text) if text.is_valid(row) => {
                     write_text(text.value(row), dialect, out)
                 }
+                Values::Bare(spelt) if !spelt.is_null(row) => write_unquoted(spelt, row, out),
                 Values::Number(spelt) | Values::Other(spelt) if !spelt.is_null(row) => {
-                    spelt.write(row, out);
-                    if out[start] == b'"' {
-                        out.pop();
-                        out.remove(start);
-                    }
+                    write_unquoted(spelt, row, out);
                     if let (Values::Number(_), Some(',')) = (values, dialect.decimal_separator)
                         && let Some(point) = out[start..].iter_mut().find(|byte| **byte == b'.')
                     {
@@ -78,6 +82,31 @@ impl Encoder {
     }
 }
 
+fn is_bare(data_type: &DataType, dialect: &Dialect, options: &json::EncodeOptions) -> bool {
+    let has_usual_spelling = match data_type {
+        DataType::Timestamp(_, Some(_)) => options.timestamp_format.is_none(),
+        DataType::Timestamp(_, None) => options.timestamp_ntz_format.is_none(),
+        other => other.is_numeric() && dialect.decimal_separator != Some(','),
+    };
+    let may_occur = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.:".contains(&byte);
+    let marks = [
+        dialect.separator.bytes().next(),
+        dialect.quote,
+        dialect.comment,
+    ];
+    has_usual_spelling && !dialect.quote_all && !marks.into_iter().flatten().any(may_occur)
+}
+
+#[inline]
+fn write_unquoted(spelt: &json::Encoder, row: usize, out: &mut Vec<u8>) {
+    let start = out.len();
+    spelt.write(row, out);
+    if out[start] == b'"' {
+        out.pop();
+        out.remove(start);
+    }
+}
+
 pub fn write_header<'a>(
     names: impl Iterator<Item = &'a str>,
     dialect: &Dialect,
@@ -96,26 +125,36 @@ fn write_text(text: &str, dialect: &Dialect, out: &mut Vec<u8>) {
     if dialect.escape_formulas && text.starts_with(['=', '+', '-', '@', '\t', '\r']) {
         out.push(b'\'');
     }
+    let is_unchanged = out.len() == start;
     out.extend_from_slice(text.as_bytes());
-    quote_from(start, dialect, out);
+    // Reading bytes that were just written would wait for the writes.
+    if !is_unchanged || needs_quotes(text.as_bytes(), dialect) {
+        quote_from(start, dialect, out);
+    }
 }
 
-/// Quotes the cell at the end of `out`, if it would not be read back as it is.
-fn quote_from(start: usize, dialect: &Dialect, out: &mut Vec<u8>) {
+/// Whether the cell would not be read back as it is.
+#[inline]
+fn needs_quotes(cell: &[u8], dialect: &Dialect) -> bool {
     let Some(quote) = dialect.quote else {
-        return;
+        return false;
     };
-    let (cell, separator) = (&out[start..], dialect.separator.as_bytes()[0]);
+    let separator = dialect.separator.as_bytes()[0];
     let is_special = |found, &byte: &u8| {
         found | (byte == separator) | (byte == quote) | (byte == b'\n') | (byte == b'\r')
     };
-    if !dialect.quote_all
-        && !cell.trim_ascii_start().is_empty()
-        && !dialect.is_comment(cell)
-        && !cell.iter().fold(false, is_special)
-    {
+    let unchecked = &cell[printable_len(cell, [separator, quote])..];
+    dialect.quote_all
+        || cell.trim_ascii_start().is_empty()
+        || dialect.is_comment(cell)
+        || unchecked.iter().fold(false, is_special)
+}
+
+/// Quotes the cell at the end of `out`, if it needs that.
+fn quote_from(start: usize, dialect: &Dialect, out: &mut Vec<u8>) {
+    let Some(quote) = (dialect.quote).filter(|_| needs_quotes(&out[start..], dialect)) else {
         return;
-    }
+    };
     let (end, escape) = (out.len(), dialect.escape.unwrap_or(quote));
     out.push(quote);
     for at in start..end {
