@@ -5,12 +5,11 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::encoder::{Draft, Output, Piece};
 use super::shape::Shape;
@@ -39,9 +38,17 @@ struct Head {
     drafts: Vec<Draft>,
 }
 
+/// Where a piece is in the file. The checksum is held only in memory, and lets a roll check the
+/// pieces in its own order as it reads them.
+pub struct Place {
+    offset: u64,
+    bytes: u64,
+    checksum: u64,
+}
+
 #[derive(Default)]
 struct FolderPieces {
-    ranges: Vec<Range<u64>>,
+    places: Vec<Place>,
     bytes: u64,
 }
 
@@ -90,23 +97,15 @@ impl Journal {
             return Ok(None);
         };
         let (mut reader, mut journal) = (BufReader::new(&file), None);
-        while let Some((mut head, head_bytes)) = read_commit(&mut reader)? {
+        while let Some((mut head, head_bytes, checksums)) = read_commit(&mut reader)? {
             if let Some(opening) = head.opening.take() {
                 journal = Some(Self::empty(file.try_clone()?, opening, head.marker));
             }
             if let Some(journal) = &mut journal {
-                journal.note(head, head_bytes);
+                journal.note(head, head_bytes, checksums);
             }
         }
         Ok(journal)
-    }
-
-    /// Fails unless the file at `path` still holds all that was appended.
-    pub fn verify(&self, path: &Path) -> io::Result<()> {
-        match Self::recover(path)? {
-            Some(stored) if stored.length == self.length => Ok(()),
-            _ => Err(damaged()),
-        }
     }
 
     /// Returns once the commit is durable.
@@ -127,25 +126,34 @@ impl Journal {
         let json = serde_json::to_vec(&head)?;
         let length = (json.len() as u64).to_le_bytes();
         let (mut out, mut checksum) = (BufWriter::with_capacity(64 << 10, &self.file), Xxh3::new());
-        let bodies = pieces.iter().map(|piece| &piece.bytes[..]);
-        for bytes in [&length[..], &json].into_iter().chain(bodies) {
+        for bytes in [&length[..], &json[..]] {
             checksum.update(bytes);
             out.write_all(bytes)?;
         }
+        let mut checksums = Vec::with_capacity(pieces.len());
+        for piece in pieces {
+            checksums.push(xxh3_64(&piece.bytes));
+            checksum.update(&piece.bytes);
+            out.write_all(&piece.bytes)?;
+        }
         out.write_all(&checksum.digest().to_le_bytes())?;
         out.into_inner()?;
-        self.note(head, json.len() as u64);
+        self.note(head, json.len() as u64, checksums);
         Ok(())
     }
 
-    fn note(&mut self, head: Head, head_bytes: u64) {
+    fn note(&mut self, head: Head, head_bytes: u64, checksums: Vec<u64>) {
         self.marker = head.marker;
         self.drafts.extend(head.drafts);
         self.pieces += head.pieces.len();
         self.length += 8 + head_bytes;
-        for (folder, bytes) in head.pieces {
+        for ((folder, bytes), checksum) in head.pieces.into_iter().zip(checksums) {
             let folder = self.folders.entry(folder).or_default();
-            folder.ranges.push(self.length..self.length + bytes);
+            folder.places.push(Place {
+                offset: self.length,
+                bytes,
+                checksum,
+            });
             folder.bytes += bytes;
             self.fullest = self.fullest.max(folder.bytes);
             self.length += bytes;
@@ -163,40 +171,44 @@ impl Journal {
 
     /// The files that it makes: the folder and the pieces of each. A folder's files are of about
     /// one size, so that no small remainder is left.
-    pub fn files(&self) -> Vec<(&str, &[Range<u64>])> {
+    pub fn files(&self) -> Vec<(&str, &[Place])> {
         let mut files = Vec::new();
         for (name, folder) in &self.folders {
             let share = folder.bytes / (folder.bytes / self.opening.shape.roll_bytes).max(1);
             let mut gathered = 0;
-            let fills_a_file = |piece: &Range<u64>| {
-                gathered += piece.end - piece.start;
+            let fills_a_file = |piece: &Place| {
+                gathered += piece.bytes;
                 let is_full = gathered >= share;
                 gathered %= share.max(1);
                 is_full
             };
-            let shares = folder.ranges.split_inclusive(fills_a_file);
+            let shares = folder.places.split_inclusive(fills_a_file);
             files.extend(shares.map(|pieces| (name.as_str(), pieces)));
         }
         files
     }
 
     /// Makes one of its `files` at `path`, durably.
-    pub fn write_file(&self, pieces: &[Range<u64>], path: &Path) -> io::Result<()> {
+    pub fn write_file(&self, pieces: &[Place], path: &Path) -> io::Result<()> {
         let mut out = BufWriter::new(File::create(path)?);
         let pieces = pieces.iter().map(|piece| self.read(piece));
         self.opening.shape.write(pieces, &mut out)?;
         out.into_inner()?.sync_data()
     }
 
-    pub fn read(&self, piece: &Range<u64>) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; (piece.end - piece.start) as usize];
-        self.file.read_exact_at(&mut bytes, piece.start)?;
-        Ok(bytes)
+    pub fn read(&self, piece: &Place) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; piece.bytes as usize];
+        match self.file.read_exact_at(&mut bytes, piece.offset) {
+            Ok(()) if xxh3_64(&bytes) == piece.checksum => Ok(bytes),
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+            _ => Err(damaged()),
+        }
     }
 }
 
-/// The next commit's head and its length. `None` at the end, or where a crash cut a commit short.
-fn read_commit(reader: &mut impl Read) -> io::Result<Option<(Head, u64)>> {
+/// The next commit's head, the head's length, and a checksum of each piece. `None` at the end, or
+/// where a crash cut a commit short.
+fn read_commit(reader: &mut impl Read) -> io::Result<Option<(Head, u64, Vec<u64>)>> {
     let (mut checksum, mut bytes) = (Xxh3::new(), Vec::new());
     let mut next = |length: u64, bytes: &mut Vec<u8>| {
         bytes.clear();
@@ -213,12 +225,14 @@ fn read_commit(reader: &mut impl Read) -> io::Result<Option<(Head, u64)>> {
     let Ok(head) = serde_json::from_slice::<Head>(&bytes) else {
         return Ok(None);
     };
+    let mut checksums = Vec::new();
     for (_, length) in &head.pieces {
         next(*length, &mut bytes)?;
+        checksums.push(xxh3_64(&bytes));
     }
     let expected = next(8, &mut bytes)?;
     match bytes == expected.to_le_bytes() {
-        true => Ok(Some((head, head_bytes))),
+        true => Ok(Some((head, head_bytes, checksums))),
         // Nothing is written after a commit until that one is whole.
         false if reader.read(&mut [0])? > 0 => Err(damaged()),
         false => Ok(None),

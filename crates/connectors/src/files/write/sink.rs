@@ -151,7 +151,6 @@ impl FileSink {
                 "this query's progress in {OWN_FOLDER}/ was removed, or changed by a copy of the query"
             )));
         }
-        journal.verify(&self.journal_path())?;
         let roll = Roll::stage(&journal, &self.spool)?;
         self.finish(roll)
     }
