@@ -2,7 +2,10 @@
 
 use std::fs;
 use std::io;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +18,8 @@ use crate::files::store::{remove_if_present, replace_file, sync_parent, unless_m
 /// The folder in a table's path for what is not rows. Readers of tables skip names with a `_`.
 pub const OWN_FOLDER: &str = "_rillway";
 const RECORD: &str = "roll";
+/// While one file waits for the disk, others are encoded. Each may hold a Parquet row group.
+const FILES_AT_ONCE: usize = 3;
 
 #[derive(Serialize, Deserialize)]
 pub struct Roll {
@@ -36,12 +41,14 @@ impl Roll {
             let extension = &shape.extension;
             Path::new(folder).join(format!("part-{epoch:010}-{token:016x}-{label}.{extension}"))
         };
-        let mut files = Vec::new();
-        for (number, (folder, pieces)) in journal.files().into_iter().enumerate() {
-            journal.write_file(pieces, &staged(spool, number))?;
-            rillway_failpoint::reach("roll.staged_one")?;
-            files.push(path(folder, &format!("{number:04}")));
-        }
+        let planned = journal.files();
+        in_parallel(planned.len(), |number| {
+            journal.write_file(planned[number].1, &staged(spool, number))?;
+            rillway_failpoint::reach("roll.staged_one")
+        })?;
+        let files = (planned.iter().enumerate())
+            .map(|(number, &(folder, _))| path(folder, &format!("{number:04}")))
+            .collect();
         let named = |draft: &Draft| (draft.hidden.clone(), path(&draft.folder, &draft.label));
         let roll = Self {
             after: journal.opening.after,
@@ -87,4 +94,24 @@ impl Roll {
 
 fn staged(spool: &Path, number: usize) -> PathBuf {
     spool.join(format!("staged-{number}"))
+}
+
+/// Runs `write` for each number below `count`, and starts no more once one has failed.
+fn in_parallel(count: usize, write: impl Fn(usize) -> io::Result<()> + Sync) -> io::Result<()> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|&number| number < count)
+            .try_for_each(&write)
+            .inspect_err(|_| next.store(count, Ordering::Relaxed))
+    };
+    thread::scope(|scope| {
+        // The work of a thread that cannot be started falls to the others.
+        let others: Vec<_> = (1..count.min(FILES_AT_ONCE))
+            .filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok())
+            .collect();
+        others.into_iter().fold(work(), |outcome, other| {
+            outcome.and(other.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        })
+    })
 }
