@@ -1,4 +1,4 @@
-//! Reads the commonest records in one pass: printable ASCII, with values in their usual spelling.
+//! Reads the commonest records in one pass: printable text, with values in their usual spelling.
 //!
 //! Any surprise takes the row back, and the general reader decides.
 
@@ -70,10 +70,10 @@ impl Plain {
             let is_quoted = self.quote != self.separator && rest.first() == Some(&self.quote);
             if is_quoted {
                 // A backslash may be an escape.
-                (cell, rest) = rest[1..].split_at(printable_len(&rest[1..], [self.quote, b'\\']));
+                (cell, rest) = rest[1..].split_at(text_len(&rest[1..], [self.quote, b'\\']));
                 rest = rest.strip_prefix(&[self.quote])?;
             } else {
-                (cell, rest) = rest.split_at(printable_len(rest, stops));
+                (cell, rest) = rest.split_at(text_len(rest, stops));
             }
             let is_null = match cell.is_empty() {
                 true => !is_quoted || self.null_value.is_empty(),
@@ -84,6 +84,27 @@ impl Plain {
             }
         }
         rest.is_empty().then_some(())
+    }
+}
+
+/// How many leading bytes are printable UTF-8, and neither of `stops`. It may stop short at a byte
+/// that is not ASCII, which ends no cell.
+#[inline(always)]
+fn text_len(text: &[u8], stops: [u8; 2]) -> usize {
+    let ascii = printable_len(text, stops);
+    match text.get(ascii) {
+        Some(0x80..) => ascii + unicode_len(&text[ascii..], stops),
+        _ => ascii,
+    }
+}
+
+#[inline(never)]
+fn unicode_len(text: &[u8], stops: [u8; 2]) -> usize {
+    let text = &text[..memchr::memchr2(stops[0], stops[1], text).unwrap_or(text.len())];
+    let has_control = text.iter().fold(false, |any, &byte| any | (byte < b' '));
+    match !has_control && std::str::from_utf8(text).is_ok() {
+        true => text.len(),
+        false => 0,
     }
 }
 
