@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use arrow::array::{Array, ArrayRef, AsArray, new_empty_array};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, make_array, new_empty_array};
+use arrow::buffer::Buffer;
 use arrow::compute::{partition, sort};
-use arrow::datatypes::Float64Type;
+use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::Accumulator;
@@ -20,12 +21,68 @@ pub type Finish = fn(&Gathered) -> Result<ScalarValue>;
 pub struct Gathered {
     pub(super) plan: Plan,
     values: Vec<ScalarValue>,
+    /// In place of `values`, where they have a fixed width and need not be distinct.
+    packed: Option<Packed>,
     /// The same values, where they must be distinct.
     seen: Option<HashSet<ScalarValue>>,
     bytes: usize,
     /// The constant second argument, such as a fraction.
     parameter: ScalarValue,
     finish: Finish,
+}
+
+/// Values of one width, end to end as in an array.
+struct Packed {
+    kind: DataType,
+    width: usize,
+    bytes: Vec<u8>,
+}
+
+impl Packed {
+    fn new(kind: &DataType) -> Option<Packed> {
+        Some(Packed {
+            kind: kind.clone(),
+            width: kind.primitive_width()?,
+            bytes: Vec::new(),
+        })
+    }
+
+    fn add(&mut self, values: &ArrayRef) {
+        let (data, width) = (values.to_data(), self.width);
+        let bytes = &data.buffers()[0][data.offset() * width..];
+        match values.nulls() {
+            None => self.bytes.extend_from_slice(&bytes[..values.len() * width]),
+            Some(nulls) => {
+                for (start, end) in nulls.valid_slices() {
+                    self.bytes
+                        .extend_from_slice(&bytes[start * width..end * width]);
+                }
+            }
+        }
+    }
+
+    /// Removes the first that equals each of `values`.
+    fn remove(&mut self, values: &ArrayRef) {
+        let (data, width) = (values.to_data(), self.width);
+        let bytes = &data.buffers()[0][data.offset() * width..];
+        for row in (0..values.len()).filter(|&row| values.is_valid(row)) {
+            let value = &bytes[row * width..][..width];
+            if let Some(at) = self
+                .bytes
+                .chunks_exact(width)
+                .position(|held| held == value)
+            {
+                self.bytes.drain(at * width..(at + 1) * width);
+            }
+        }
+    }
+
+    fn array(&self) -> Result<ArrayRef> {
+        let data = ArrayData::builder(self.kind.clone())
+            .len(self.bytes.len() / self.width)
+            .add_buffer(Buffer::from(self.bytes.as_slice()));
+        Ok(make_array(data.build()?))
+    }
 }
 
 impl Gathered {
@@ -37,6 +94,7 @@ impl Gathered {
         Ok(Gathered {
             plan,
             values: Vec::new(),
+            packed: None,
             seen: distinct.then(HashSet::new),
             bytes: 0,
             parameter,
@@ -45,13 +103,21 @@ impl Gathered {
     }
 
     pub fn array(&self) -> Result<ArrayRef> {
-        match self.values.is_empty() {
-            true => Ok(new_empty_array(&self.plan.takes[0])),
-            false => ScalarValue::iter_to_array(self.values.iter().cloned()),
+        match &self.packed {
+            Some(packed) if !packed.bytes.is_empty() => packed.array(),
+            _ if self.values.is_empty() => Ok(new_empty_array(&self.plan.takes[0])),
+            _ => ScalarValue::iter_to_array(self.values.iter().cloned()),
         }
     }
 
     fn add(&mut self, values: &ArrayRef) -> Result<()> {
+        if self.seen.is_none() && self.packed.is_none() {
+            self.packed = Packed::new(values.data_type());
+        }
+        if let Some(packed) = &mut self.packed {
+            packed.add(values);
+            return Ok(());
+        }
         let present = presence(values);
         for row in (0..values.len()).filter(|&row| present(row)) {
             let value = ScalarValue::try_from_array(values, row)?.compacted();
@@ -79,7 +145,7 @@ impl Gathered {
 
 impl fmt::Debug for Gathered {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.values.fmt(out)
+        self.array().fmt(out)
     }
 }
 
@@ -90,6 +156,10 @@ impl Accumulator for Gathered {
     }
 
     fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        if let Some(packed) = &mut self.packed {
+            packed.remove(&values[0]);
+            return Ok(());
+        }
         for row in 0..values[0].len() {
             let value = ScalarValue::try_from_array(&values[0], row)?;
             if let Some(at) = self.values.iter().position(|held| *held == value) {
@@ -121,7 +191,8 @@ impl Accumulator for Gathered {
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + self.bytes * if self.seen.is_some() { 2 } else { 1 }
+        let packed = (self.packed.as_ref()).map_or(0, |packed| packed.bytes.capacity());
+        size_of::<Self>() + packed + self.bytes * if self.seen.is_some() { 2 } else { 1 }
     }
 }
 
@@ -210,10 +281,11 @@ fn percentiles(
             "a percentile needs a fraction from 0 to 1, but has {wrong}"
         ));
     }
-    if gathered.values.is_empty() || fractions.is_empty() {
+    let values = gathered.array()?;
+    if values.is_empty() || fractions.is_empty() {
         return ScalarValue::try_from(&gathered.plan.returns);
     }
-    let results = at_fractions(&sort(&gathered.array()?, None)?, &fractions)?;
+    let results = at_fractions(&sort(&values, None)?, &fractions)?;
     match gathered.parameter {
         ScalarValue::List(_) => Ok(SingleRowListArrayBuilder::new(results).build_list_scalar()),
         _ => ScalarValue::try_from_array(&results, 0),
