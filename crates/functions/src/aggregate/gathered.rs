@@ -1,12 +1,16 @@
 //! Aggregates that need every value: collections, percentiles and the mode.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, make_array, new_empty_array};
+use arrow::array::{
+    Array, ArrayData, ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArray, PrimitiveArray,
+    make_array, new_empty_array,
+};
 use arrow::buffer::Buffer;
 use arrow::compute::{partition, sort};
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DataType, Float64Type, Int32Type, Int64Type};
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::Accumulator;
@@ -233,7 +237,7 @@ pub fn interpolated(gathered: &Gathered) -> Result<ScalarValue> {
     percentiles(gathered, |sorted, fractions| {
         let sorted = sorted.as_primitive::<Float64Type>().values();
         let at = |fraction: &f64| {
-            let place = fraction * (sorted.len() - 1) as f64;
+            let place = place_between(*fraction, sorted.len());
             let (lower, upper) = (
                 sorted[place.floor() as usize],
                 sorted[place.ceil() as usize],
@@ -252,11 +256,51 @@ pub fn ranked(gathered: &Gathered) -> Result<ScalarValue> {
     percentiles(gathered, |sorted, fractions| {
         gather(
             sorted,
-            fractions.iter().map(|fraction| {
-                Some(((fraction * sorted.len() as f64).ceil() as usize).max(1) - 1)
-            }),
+            fractions
+                .iter()
+                .map(|fraction| Some(rank(*fraction, sorted.len()))),
         )
     })
+}
+
+fn place_between(fraction: f64, count: usize) -> f64 {
+    fraction * (count - 1) as f64
+}
+
+fn rank(fraction: f64, count: usize) -> usize {
+    ((fraction * count as f64).ceil() as usize).max(1) - 1
+}
+
+/// As if sorted, in the places that these percentiles read.
+fn sorted_around(values: &ArrayRef, fractions: &[f64]) -> Result<ArrayRef> {
+    /// Selecting more costs as much as a sort.
+    const MOST_SELECTED: usize = 4;
+    Ok(match values.data_type() {
+        _ if fractions.len() > MOST_SELECTED => sort(values, None)?,
+        DataType::Float64 => select::<Float64Type>(values, fractions),
+        DataType::Int64 => select::<Int64Type>(values, fractions),
+        DataType::Int32 => select::<Int32Type>(values, fractions),
+        _ => sort(values, None)?,
+    })
+}
+
+fn select<T: ArrowPrimitiveType>(values: &ArrayRef, fractions: &[f64]) -> ArrayRef {
+    let (count, mut values) = (values.len(), values.as_primitive::<T>().values().to_vec());
+    let read = |&fraction: &f64| {
+        let between = place_between(fraction, count);
+        [
+            between.floor() as usize,
+            between.ceil() as usize,
+            rank(fraction, count),
+        ]
+    };
+    let places: BTreeSet<usize> = fractions.iter().flat_map(read).collect();
+    let mut settled = 0;
+    for place in places {
+        values[settled..].select_nth_unstable_by(place - settled, |a, b| a.compare(*b));
+        settled = place + 1;
+    }
+    Arc::new(PrimitiveArray::<T>::new(values.into(), None))
 }
 
 fn percentiles(
@@ -285,7 +329,7 @@ fn percentiles(
     if values.is_empty() || fractions.is_empty() {
         return ScalarValue::try_from(&gathered.plan.returns);
     }
-    let results = at_fractions(&sort(&values, None)?, &fractions)?;
+    let results = at_fractions(&sorted_around(&values, &fractions)?, &fractions)?;
     match gathered.parameter {
         ScalarValue::List(_) => Ok(SingleRowListArrayBuilder::new(results).build_list_scalar()),
         _ => ScalarValue::try_from_array(&results, 0),

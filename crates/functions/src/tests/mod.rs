@@ -289,3 +289,10 @@ fn a_formatted_time_is_repeated_only_within_its_period() {
     ];
     assert_eq!(first_row(sql, Tz::UTC), json!([texts]));
 }
+
+#[test]
+fn percentiles_are_exact_among_shuffled_values_and_nulls() {
+    let sql = "SELECT percentile_approx(v, array(0.9, 0.0, 1.0)), percentile(v, 0.5)
+        FROM (SELECT nullif(col * 37 % 101, 0) AS v FROM explode(sequence(0, 100)))";
+    assert_eq!(first_row(sql, Tz::UTC), json!([[90, 1, 100], 50.5]));
+}
