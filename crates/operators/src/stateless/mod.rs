@@ -1,5 +1,6 @@
 //! Operators that treat each row alone.
 
+mod case;
 mod filter;
 mod pipeline;
 mod project;

@@ -1,5 +1,6 @@
 use arrow::datatypes::SchemaRef;
 
+use super::case::with_lookup;
 use crate::evaluate::{sql_list, with_quotes};
 use crate::{
     Blueprint, Expr, Operator, Output, Placement, Result, Rows, Tick, evaluate, make_batch,
@@ -23,7 +24,10 @@ impl Blueprint for Project {
     }
 
     fn instantiate(&self, _: Placement) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(self.clone()))
+        Ok(Box::new(Self {
+            exprs: self.exprs.iter().map(with_lookup).collect(),
+            schema: self.schema.clone(),
+        }))
     }
 }
 
