@@ -270,3 +270,29 @@ fn long_chains_of_operators_keep_apart() {
     );
     assert_eq!(first_row(&sql, Tz::UTC), json!([41, 42]));
 }
+
+#[test]
+fn delimiters_are_found_from_the_left_with_no_overlap() {
+    let sql = "SELECT split_part('aaa', 'aa', -1), split_part('a/b', '/', -2), split_part('a/b', '/', -3),
+        split_part('яéзéь', 'é', 2), split_part(repeat('ab/', 50) || 'z', '/', 51),
+        split_part('ab', '', -1), replace('aaaaa', 'aa', 'b')";
+    let expected = json!(["a", "a", "", "з", "z", "ab", "bba"]);
+    assert_eq!(first_row(sql, Tz::UTC), expected);
+}
+
+#[test]
+fn a_formatted_time_is_repeated_only_within_its_period() {
+    let sql = "SELECT collect_list(date_format(timestamp_seconds(col), 'dd HH:mm'))
+        FROM explode(array(-61, -60, -1, 0, 59, 60, 59))";
+    let texts = [
+        "31 23:58", "31 23:59", "31 23:59", "01 00:00", "01 00:00", "01 00:01", "01 00:00",
+    ];
+    assert_eq!(first_row(sql, Tz::UTC), json!([texts]));
+}
+
+#[test]
+fn percentiles_are_exact_among_shuffled_values_and_nulls() {
+    let sql = "SELECT percentile_approx(v, array(0.9, 0.0, 1.0)), percentile(v, 0.5)
+        FROM (SELECT nullif(col * 37 % 101, 0) AS v FROM explode(sequence(0, 100)))";
+    assert_eq!(first_row(sql, Tz::UTC), json!([[90, 1, 100], 50.5]));
+}
