@@ -50,11 +50,11 @@ def embedded(tmp_path: Path) -> Rillway:
 
 
 @pytest.fixture
-def clustered(tmp_path: Path, shared_cluster: Cluster) -> Iterator[Rillway]:
+def clustered(tmp_path: Path, shared_cluster: Cluster, query: str) -> Iterator[Rillway]:
     """Fails the test if its query has stayed in one process."""
     before = sum(shared_cluster.exchanged_bytes())
     yield OnCluster(tmp_path, shared_cluster)
-    wait_for(lambda: sum(shared_cluster.exchanged_bytes()) > before)
+    wait_for(lambda: query in STATELESS or sum(shared_cluster.exchanged_bytes()) > before)
     if shared_cluster.value("SELECT status FROM rillway.queries") != "finished":
         shared_cluster.wait_until_spread()
 

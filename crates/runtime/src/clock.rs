@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrow::array::TimestampMicrosecondArray;
-use arrow::compute::{max, min};
+use arrow::array::{Array, TimestampMicrosecondArray};
 use hashbrown::HashMap;
 use rillway_connectors::{Partition, PartitionId, PartitionState};
 use rillway_operators::NO_WATERMARK;
@@ -37,34 +36,33 @@ pub(crate) struct Span {
 impl Span {
     /// Leaves out, and counts, the times past `horizon`.
     pub fn of(times: &TimestampMicrosecondArray, delay: i64, horizon: i64) -> (Option<Self>, u64) {
-        let (Some(least), Some(greatest)) = (min(times), max(times)) else {
-            return (None, 0);
-        };
-        if greatest <= horizon && greatest.saturating_sub(least) <= delay {
-            return (
-                Some(Self {
-                    least,
-                    greatest,
-                    disordered: false,
-                }),
-                0,
-            );
+        match times.null_count() {
+            0 => Self::of_values(times.values().iter().copied(), delay, horizon),
+            _ => Self::of_values(times.iter().flatten(), delay, horizon),
         }
-        let mut span = Self {
-            least,
-            greatest: NO_WATERMARK,
-            disordered: false,
-        };
+    }
+
+    fn of_values(
+        times: impl Iterator<Item = i64>,
+        delay: i64,
+        horizon: i64,
+    ) -> (Option<Self>, u64) {
+        let (mut least, mut greatest, mut furthest_behind) = (i64::MAX, NO_WATERMARK, 0);
         let mut future = 0;
-        for time in times.iter().flatten() {
+        for time in times {
             if time > horizon {
                 future += 1;
-            } else {
-                span.disordered |= time < span.greatest.saturating_sub(delay);
-                span.greatest = span.greatest.max(time);
+                continue;
             }
+            (least, greatest) = (least.min(time), greatest.max(time));
+            furthest_behind = greatest.abs_diff(time).max(furthest_behind);
         }
-        ((least <= horizon).then_some(span), future)
+        let span = Self {
+            least,
+            greatest,
+            disordered: furthest_behind > delay.unsigned_abs(),
+        };
+        ((least <= greatest).then_some(span), future)
     }
 }
 

@@ -98,7 +98,10 @@ impl Publisher {
                     PUBLISH_EVERY
                 }
                 None if is_last => return,
-                None => self.consumer.take().map_or(Duration::ZERO, |_| RECONNECT_AFTER),
+                None => self
+                    .consumer
+                    .take()
+                    .map_or(Duration::ZERO, |_| RECONNECT_AFTER),
             };
             if is_last {
                 return;
