@@ -19,6 +19,7 @@ mod session;
 mod source;
 mod stream_plan;
 mod target;
+mod tested_values;
 #[cfg(test)]
 mod tests;
 mod time;
