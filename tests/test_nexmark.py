@@ -17,7 +17,7 @@ from nexmark.copies import as_parquet, as_slices
 from nexmark.dataset import lane_paths, load_queries
 from nexmark.engine import QueryFailed, Sample
 from nexmark.generate import data_set
-from nexmark.measure import Bench
+from nexmark.measure import STATELESS, Bench
 from nexmark.references import Tokenizer
 from nexmark.results import BESIDE, DUCKDB, DURABLE, ONE_CORE, RILLWAY, Result, Results
 from nexmark.rillway import Rillway

@@ -36,13 +36,16 @@ oracle = cache(Oracle)
 
 
 def fill_page_cache(data: Path) -> None:
-    """Otherwise whichever query comes first would time the disk."""
-    with open(os.devnull, "wb") as nowhere:
-        for path in filter(Path.is_file, data.glob("*/*")):
-            with path.open("rb") as file:
-                os.fsync(file)  # Writing a new file back would slow a run's checkpoints.
-                while os.sendfile(nowhere.fileno(), file.fileno(), None, 1 << 30):
-                    pass
+    """Otherwise whichever query comes first would time the disk.
+
+    Every byte is copied, since a virtual machine's host may have taken back pages that lay unused.
+    """
+    buffer = bytearray(1 << 20)
+    for path in filter(Path.is_file, data.glob("*/*")):
+        with path.open("rb", buffering=0) as file:
+            os.fsync(file)  # Writing a new file back would slow a run's checkpoints.
+            while file.readinto(buffer):
+                pass
 
 
 def query_text(engine: str, query: str) -> str:

@@ -13,6 +13,7 @@ mod kafka;
 mod lookup;
 mod open;
 mod options;
+mod parallel;
 mod paths;
 mod rate;
 mod records;
@@ -32,6 +33,7 @@ pub use kafka::{check_connection, topics};
 pub use lookup::Lookup;
 pub use open::open;
 pub use options::{Options, redact};
+pub use parallel::in_parallel;
 pub use paths::PathPolicy;
 pub use sink::{
     Deputy, Encoded, Encoder, Handing, Marker, OnRejected, Payload, Rejected, Sink, SinkRequest,

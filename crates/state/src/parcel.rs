@@ -12,6 +12,7 @@ use crate::directory;
 use crate::error::{IoContext, Result};
 use crate::manifest::Owner;
 use crate::run::{Origin, Run, RunInfo, Segments};
+use crate::shelf::Listed;
 use crate::{Store, TableSnapshot};
 
 /// Some key groups of a run that is stored elsewhere under `name`.
@@ -114,10 +115,20 @@ impl HeldRun {
 impl TableSnapshot {
     /// Oldest first.
     pub fn runs(&self) -> Vec<HeldRun> {
+        self.listing.runs.iter().map(held).collect()
+    }
+
+    /// Those that were sealed after `epoch`, if nothing later is settled.
+    pub fn runs_after(&self, epoch: u64) -> Vec<HeldRun> {
         let runs = self.listing.runs.iter();
-        runs.map(|listed| HeldRun(Arc::clone(&listed.run)))
+        runs.filter(|run| run.slot.first > epoch)
+            .map(held)
             .collect()
     }
+}
+
+fn held(listed: &Listed) -> HeldRun {
+    HeldRun(Arc::clone(&listed.run))
 }
 
 impl Store {

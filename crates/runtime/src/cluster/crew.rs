@@ -228,8 +228,10 @@ impl Partners {
     /// Waits until each has its state of the epoch in the vault, and adds that to `checkpoint`.
     pub fn collect(&self, checkpoint: &mut Checkpoint, payloads: &mut Vec<Payload>) -> Result<()> {
         let mut tables = Vec::from_iter(checkpoint.tables.iter().map(|&id| (id, Vec::new())));
+        let mut coming = Vec::new();
         for hand in &*self.hands {
             let sealed = hand.sealed()?;
+            coming.extend(sealed.coming);
             for ((_, all), theirs) in tables.iter_mut().zip(sealed.state) {
                 all.extend(theirs);
             }
@@ -240,6 +242,7 @@ impl Partners {
         if let Some(dispersal) = &mut checkpoint.dispersal {
             *dispersal = Arc::new(Dispersal {
                 tables,
+                coming,
                 ..**dispersal
             });
         }

@@ -22,6 +22,8 @@ pub(crate) struct Dispersal {
     pub processes: usize,
     /// Each table's id, and the rest of it. Parcels that share a key group are oldest first.
     pub tables: Vec<(u64, Vec<Parcel>)>,
+    /// The names of runs that are on their way to the vault.
+    pub coming: Vec<String>,
 }
 
 impl Dispersal {
@@ -34,6 +36,7 @@ impl Dispersal {
             .unwrap_or_else(|| Self {
                 kept: KEY_GROUPS,
                 processes: 1,
+                coming: Vec::new(),
                 tables: Vec::from_iter(checkpoint.tables.iter().map(|&id| (id, Vec::new()))),
             })
     }

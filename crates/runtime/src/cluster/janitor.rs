@@ -84,6 +84,7 @@ impl Janitor {
                 .flat_map(|c| c.dispersal)
             {
                 needed.extend(dispersal.parcels().map(|parcel| parcel.name().to_owned()));
+                needed.extend(dispersal.coming.iter().cloned());
             }
         }
         names.retain(|name| {

@@ -9,6 +9,7 @@ mod depot;
 mod divided;
 mod hand;
 mod handover;
+mod holding;
 mod janitor;
 mod lending;
 mod moving;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rillway_connectors::Waker;
 
@@ -13,6 +13,8 @@ use crate::{Checkpoint, Job, Result, Runtime};
 
 /// Workers are often started together.
 const SETTLE: Duration = Duration::from_millis(300);
+const MOST_ROUNDS: usize = 3;
+const SHORT_ROUND: Duration = Duration::from_millis(500);
 
 impl Runtime {
     /// For a query that is about to be started again as `job`. What fails here is done then.
@@ -40,8 +42,16 @@ impl Runtime {
             cluster.janitor.expect_move();
             Result::Ok(())
         };
-        if let Err::<(), crate::Failure>(cause) = prepare() {
-            tracing::debug!(query = job.name, %cause, "state is not copied ahead of its move");
+        // State changes while it is copied, and the next round takes the difference.
+        for _ in 0..MOST_ROUNDS {
+            let started = Instant::now();
+            if let Err::<(), crate::Failure>(cause) = prepare() {
+                tracing::debug!(query = job.name, %cause, "state is not copied ahead of its move");
+                return;
+            }
+            if started.elapsed() < SHORT_ROUND {
+                return;
+            }
         }
     }
 }

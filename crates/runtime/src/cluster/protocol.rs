@@ -154,10 +154,12 @@ pub(super) struct Stepped {
 }
 
 /// A part's state at the end of an epoch is in the vault.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Sealed {
     /// All of it, by stateful operator.
     pub state: Vec<Vec<Parcel>>,
+    /// The names of runs that a later epoch will use.
+    pub coming: Vec<String>,
     /// From the sink's deputy.
     pub payloads: Vec<Raw>,
 }

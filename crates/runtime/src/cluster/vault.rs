@@ -4,9 +4,8 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use rillway_connectors::{Depository, DepositoryAddress};
+use rillway_connectors::{Depository, DepositoryAddress, in_parallel};
 use rillway_state::{Content, HeldRun, Parcel};
 use serde::{Deserialize, Serialize};
 
@@ -113,17 +112,5 @@ pub(super) fn for_each<T: Sync>(
     items: &[T],
     transfer: impl Fn(&T) -> Result<()> + Sync,
 ) -> Result<()> {
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let mut claimed = std::iter::from_fn(|| items.get(next.fetch_add(1, Relaxed)));
-        (claimed.try_for_each(&transfer)).inspect_err(|_| next.store(items.len(), Relaxed))
-    };
-    std::thread::scope(|scope| {
-        let others = (1..TRANSFERS_AT_ONCE.min(items.len())).map(|_| scope.spawn(work));
-        let others: Vec<_> = others.collect();
-        let joined = others
-            .into_iter()
-            .map(|other| other.join().map_err(Failure::from_panic)?);
-        joined.fold(work(), Result::and)
-    })
+    in_parallel(TRANSFERS_AT_ONCE, items, transfer)
 }

@@ -68,9 +68,11 @@ impl Inputs {
                 preload: scan.preload,
             });
         }
+        // Barriers cost more between processes, so steps are larger there.
+        let step_shares = crew.layout.workers() * crew.layout.processes().min(2);
         Ok(Self {
             memory: memory.clone(),
-            step_bytes: memory.budget.step(crew.layout.workers()),
+            step_bytes: memory.budget.step(step_shares),
             room: None,
             share: 0,
             preloading: scans.iter().any(|scan| scan.preload),

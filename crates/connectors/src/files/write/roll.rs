@@ -2,18 +2,15 @@
 
 use std::fs;
 use std::io;
-use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use serde::{Deserialize, Serialize};
 
 use super::encoder::Draft;
 use super::journal::Journal;
-use crate::Marker;
 use crate::files::listing::Folder;
 use crate::files::store::{remove_if_present, replace_file, sync_parent, unless_missing};
+use crate::{Marker, in_parallel};
 
 /// The folder in a table's path for what is not rows. Readers of tables skip names with a `_`.
 pub const OWN_FOLDER: &str = "_rillway";
@@ -41,13 +38,13 @@ impl Roll {
             let extension = &shape.extension;
             Path::new(folder).join(format!("part-{epoch:010}-{token:016x}-{label}.{extension}"))
         };
-        let planned = journal.files();
-        in_parallel(planned.len(), |number| {
-            journal.write_file(planned[number].1, &staged(spool, number))?;
+        let planned = Vec::from_iter(journal.files().into_iter().enumerate());
+        in_parallel(FILES_AT_ONCE, &planned, |&(number, (_, pieces))| {
+            journal.write_file(pieces, &staged(spool, number))?;
             rillway_failpoint::reach("roll.staged_one")
         })?;
-        let files = (planned.iter().enumerate())
-            .map(|(number, &(folder, _))| path(folder, &format!("{number:04}")))
+        let files = (planned.iter())
+            .map(|&(number, (folder, _))| path(folder, &format!("{number:04}")))
             .collect();
         let named = |draft: &Draft| (draft.hidden.clone(), path(&draft.folder, &draft.label));
         let roll = Self {
@@ -94,24 +91,4 @@ impl Roll {
 
 fn staged(spool: &Path, number: usize) -> PathBuf {
     spool.join(format!("staged-{number}"))
-}
-
-/// Runs `write` for each number below `count`, and starts no more once one has failed.
-fn in_parallel(count: usize, write: impl Fn(usize) -> io::Result<()> + Sync) -> io::Result<()> {
-    let next = AtomicUsize::new(0);
-    let work = || {
-        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-            .take_while(|&number| number < count)
-            .try_for_each(&write)
-            .inspect_err(|_| next.store(count, Ordering::Relaxed))
-    };
-    thread::scope(|scope| {
-        // The work of a thread that cannot be started falls to the others.
-        let others: Vec<_> = (1..count.min(FILES_AT_ONCE))
-            .filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok())
-            .collect();
-        others.into_iter().fold(work(), |outcome, other| {
-            outcome.and(other.join().unwrap_or_else(|panic| resume_unwind(panic)))
-        })
-    })
 }

@@ -10,10 +10,11 @@ use rillway_state::{Spool, TemporarySpool};
 
 use super::Parts;
 use super::chunks::Chunks;
+use crate::cluster::holding::Holding;
 use crate::cluster::protocol::{
     Charge, Notice, Outline, Purpose, Reply, Request, Stepped, Ticket, out_of_turn,
 };
-use crate::cluster::sealer::{Holding, Sealer};
+use crate::cluster::sealer::Sealer;
 use crate::cluster::vault::Vault;
 use crate::dataflow::{Alarm, Blueprints, Cue, Dataflow, Site, Step, Topology};
 use crate::memory::Share;
@@ -56,17 +57,13 @@ impl Part {
         let (topology, spool) = (Arc::new(Topology::new(&job)), runtime.spools.temporary());
         let chunks = Chunks::open(&runtime.memory, &job, &topology, &charge, notices)?;
         let (encoder, deputy) = open_output(&job, &charge, &spool.0)?;
-        let mut holding = Holding {
-            store: runtime.store.clone(),
-            depot: depot.clone(),
-            vault: Vault::at(charge.vault)?,
-            writer: charge.writer,
-            groups: charge.layout.groups_of(charge.process),
-            tables: Vec::new(),
-            recent: Default::default(),
-        };
-        holding.take(charge.restored.0, &charge.state)?;
-        let tables = holding.tables.iter().map(|(_, table)| table);
+        let (vault, groups) = (
+            Vault::at(charge.vault)?,
+            charge.layout.groups_of(charge.process),
+        );
+        let mut holding = Holding::new(&runtime.store, depot, vault, charge.writer, groups);
+        holding.take(charge.restored.0, charge.state)?;
+        let tables = holding.tables();
         let workers = charge.layout.0[charge.process];
         let blueprints = Blueprints::new(
             runtime,
