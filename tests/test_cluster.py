@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from faults.keyed import VIEWS, create_views, feed_and_check
-from harness.cluster import KEY_GROUPS, Cluster, NetworkCluster, Worker
+from harness.cluster import KEY_GROUPS, Cluster, NetworkCluster, Worker, blind_to
 from harness.kafka import free_ports
 from harness.metrics import samples, worker_metric
 from harness.network import Network
@@ -116,6 +116,17 @@ def test_running_queries_move_onto_a_new_worker(tmp_path: Path) -> None:
         cluster.members[0].stop()
         cluster.wait_until_spread(2)
         feed_and_check(cluster)
+
+
+def test_a_worker_that_lacks_the_shared_folder_is_kept_out(tmp_path: Path) -> None:
+    with Cluster(tmp_path, (1, 1), launchers=[(), (), blind_to(tmp_path / "store")]) as cluster:
+        create_views(cluster)
+        cluster.wait_until_spread()
+        cluster.add_worker()
+        [unfit] = wait_for(lambda: cluster.processes("lost"))
+        assert "share it between the machines" in unfit["error"]
+        feed_and_check(cluster)
+        assert cluster.is_spread(2)
 
 
 def test_unequal_processes_in_the_table_the_metrics_and_the_overview(tmp_path: Path) -> None:

@@ -9,7 +9,7 @@ from random import Random
 from faults.crashes import create, verify
 from faults.load import TableLoad
 from faults.sinks import DatabaseSink, Files, InnerTable, Subscriber
-from harness.cluster import Cluster
+from harness.cluster import Cluster, blind_to
 from harness.cosmos import KEY, Account
 from harness.cosmos_mock import Mock
 from harness.files import files, visible, write
@@ -57,9 +57,7 @@ def test_files_are_lent_to_the_workers_that_can_see_them(tmp_path: Path) -> None
     for part in range(12):
         lines = (json.dumps(row) + "\n" for row in texts(range(part, count, 12)))
         write(folder / f"{part}.json", "".join(lines))
-    # The last worker has mounts of its own, in which the folder is empty.
-    blind = "unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', str(folder)
-    with Cluster(tmp_path, launchers=[(), (), blind]) as cluster:
+    with Cluster(tmp_path, launchers=[(), (), blind_to(folder)]) as cluster:
         cluster.run(f"CREATE TABLE texts (text STRING) {files('texts', 'json')}", DISTINCT_TEXTS)
         assert_workers_read(cluster, count, workers=[1])
         cluster.wait_until_spread()
@@ -188,3 +186,24 @@ def test_each_sink_gets_every_row_once_across_a_kill(cluster: Cluster, postgres:
     load.feed(cluster)
     cluster.wait_until_spread()
     verify(cluster, load, sinks)
+
+
+def test_workers_files_that_are_gone_before_their_roll_are_written_again(tmp_path: Path) -> None:
+    failpoints = tmp_path / "failpoints"
+    with Cluster(tmp_path, environment={"RILLWAY_FAILPOINTS": str(failpoints)}) as cluster:
+        load, sink = TableLoad(200, 50), Files("json", "rollSize = '8B'")
+        create(cluster, load, [sink])
+        cluster.wait_until_spread()
+        load.feed(cluster)
+        verify(cluster, load, [sink])
+
+        fault = write(failpoints / "roll.staged_one", "full")
+        load.feed(cluster)
+        cluster.wait_for_status(sink.name, status="retrying")
+        cluster.kill()
+        drafts = list((tmp_path / sink.name).glob("_rillway/_drafts-*/*"))
+        assert drafts
+        for path in [*drafts, fault]:
+            path.unlink()
+        cluster.start()
+        verify(cluster, load, [sink])

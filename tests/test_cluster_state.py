@@ -5,10 +5,11 @@ from pathlib import Path
 
 from faults.keyed import VIEWS, check_views, create_views, feed, feed_and_check, rescale_views
 from harness.cluster import Cluster
+from harness.files import write
 from harness.process import Server, rillway
 from harness.relay import Relay
 from harness.s3 import SECRET_KEY, S3Server
-from harness.stores import S3Store
+from harness.stores import FolderStore, S3Store
 from harness.waiting import wait_for, wait_until_equal
 
 
@@ -143,3 +144,45 @@ def test_the_store_is_swept_and_a_dropped_query_leaves_nothing(
         cluster.run("DROP MATERIALIZED VIEW v")
         wait_until_equal(store.objects, set())
     assert not [log for log in tmp_path.rglob("stderr") if SECRET_KEY in log.read_text()]
+
+
+def test_a_store_that_lacks_the_state_is_not_used(cluster: Cluster) -> None:
+    """The workers have the state at hand, so only the coordinator can notice."""
+    create_views(cluster)
+    cluster.wait_until_spread()
+    feed_and_check(cluster)
+    store, cluster.store = cluster.store, FolderStore(cluster.home / "mistyped")
+    cluster.restart()
+    wait_for(
+        lambda: cluster.rows("SELECT error FROM rillway.queries"),
+        lambda errors: all("same --checkpoint-store" in str(error) for error in errors),
+    )
+    cluster.store = store
+    cluster.restart()
+    cluster.wait_until_spread()
+    feed_and_check(cluster)
+
+
+def test_attempts_that_never_commit_leave_nothing_in_the_store(tmp_path: Path) -> None:
+    failpoints, store = tmp_path / "failpoints", FolderStore(tmp_path / "store")
+    armed = "env", f"RILLWAY_FAILPOINTS={failpoints}"
+    with Cluster(tmp_path, (1, 1), store=store, launchers=[(), armed]) as cluster:
+        cluster.run(
+            "CREATE TABLE t (k INT)",
+            "CREATE MATERIALIZED VIEW v AS SELECT k, count(*) AS n FROM t GROUP BY k",
+            "FLUSH",
+        )
+        cluster.wait_until_spread()
+        before, seen = store.objects(), set[str]()
+        fault = write(failpoints / "part.sealed", "full")
+        cluster.run("INSERT INTO t SELECT explode(sequence(1, 100))")
+
+        def swept() -> set[str]:
+            present = store.objects()
+            seen.update(present - before)
+            return seen - present
+
+        wait_for(swept)
+        fault.unlink()
+        cluster.run("FLUSH")
+        assert cluster.rows("SELECT count(*), sum(n) FROM v") == [(100, 100)]

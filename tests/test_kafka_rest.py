@@ -5,6 +5,7 @@ from pathlib import Path
 
 from harness.kafka import Broker, Topic, numbers
 from harness.process import Server
+from harness.values import at
 from harness.waiting import wait_for, wait_until_equal
 
 VIEWS = [f"v{number}" for number in range(4)]
@@ -103,3 +104,23 @@ def test_resting_views_notice_an_outage_and_a_topic_made_again(
     kafka.topic(name=topic.name)
     for view in VIEWS:
         assert "failOnDataLoss" in server.wait_for_status(view, status="failed")["error"]
+
+
+def test_a_burst_that_ends_a_rest_waits_for_the_other_partitions(
+    server: Server, kafka: Broker
+) -> None:
+    topic, producer = kafka.topic(partitions=2), kafka.producer()
+    options = topic.options("idle_timeout = '4 seconds'")
+    server.run(
+        f"CREATE TABLE t (ts TIMESTAMP, WATERMARK FOR ts AS ts - INTERVAL '1' SECOND) {options}",
+        "CREATE MATERIALIZED VIEW closed AS"
+        " SELECT count(*) FROM t GROUP BY window(ts, '10 seconds') EMIT APPEND",
+    )
+    # Only once the second partition is idle can this window close.
+    topic.send([{"ts": at(1)}, {"ts": at(12)}], producer=producer)
+    wait_until_equal(lambda: server.rows("SELECT * FROM closed"), [(1,)])
+    wait_for_rest(server)
+    topic.send([{"ts": at(60)}] * 5000, producer=producer)
+    server.wait_for_status("closed", rows_in=5002)
+    topic.send([{"ts": at(13)}], partition=1, producer=producer)
+    assert server.wait_for_status("closed", rows_in=5003)["rows_late"] == 0

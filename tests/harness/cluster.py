@@ -30,6 +30,11 @@ def frozen(command: Background) -> Iterator[None]:
         command.process.send_signal(signal.SIGCONT)
 
 
+def blind_to(folder: Path) -> Sequence[str]:
+    """A launcher whose process has mounts of its own, in which the folder is empty."""
+    return "unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', str(folder)
+
+
 class Worker:
     """`rillway worker`, in a folder of its own."""
 

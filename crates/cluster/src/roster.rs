@@ -18,6 +18,7 @@ use crate::{Door, Link, SILENCE};
 const REMEMBERED_FOR: Duration = Duration::from_secs(300);
 
 type Watcher = dyn Fn() + Send + Sync;
+type Trial = dyn Fn(&Link) -> io::Result<()> + Send + Sync;
 
 /// Who may join.
 pub struct Admission {
@@ -79,9 +80,18 @@ pub struct Roster {
     last_id: AtomicU64,
     joins: AtomicU64,
     watchers: Mutex<Vec<Weak<Watcher>>>,
+    trial: Option<Box<Trial>>,
 }
 
 impl Roster {
+    /// `trial` gets a link to each worker that applies, and keeps it out by failing.
+    pub fn new(trial: impl Fn(&Link) -> io::Result<()> + Send + Sync + 'static) -> Self {
+        Self {
+            trial: Some(Box::new(trial)),
+            ..Self::default()
+        }
+    }
+
     /// Those that are not lost, by id.
     pub fn members(&self) -> Vec<Arc<Member>> {
         let mut members = Vec::from_iter(self.members.lock().values().cloned());
@@ -139,6 +149,19 @@ impl Roster {
         })
     }
 
+    fn try_out(&self, door: &Door) -> Result<(), String> {
+        let link = door
+            .open()
+            .and_then(|link| link.wait_for(Some(2 * SILENCE)).map(|()| link));
+        let link = link.map_err(|error| {
+            format!(
+                "the server cannot reach it at {}: {error}. Open that port, or give another with --listen",
+                door.address
+            )
+        })?;
+        (self.trial.iter().try_for_each(|trial| trial(&link))).map_err(|error| error.to_string())
+    }
+
     fn interview(
         &self,
         socket: TcpStream,
@@ -171,12 +194,7 @@ impl Roster {
             threads,
             obstacle,
         } = link.receive()?;
-        let obstacle = obstacle.or_else(|| {
-            let (error, address) = (door.try_out().err()?, door.address);
-            Some(format!(
-                "the server cannot reach it at {address}: {error}. Open that port, or give another with --listen"
-            ))
-        });
+        let obstacle = obstacle.or_else(|| self.try_out(&door).err());
         let mut members = self.members.lock();
         let id = members.remove(&process).map_or_else(
             || self.last_id.fetch_add(1, Relaxed) + 1,

@@ -111,6 +111,11 @@ pub trait Sink: Send {
     /// completes that commit, it reports rejected rows as `commit` does.
     fn recover(&mut self) -> Result<Option<Marker>>;
 
+    /// Removes what uncommitted epochs have left, once `recover` has given the expected marker.
+    fn tidy(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Writes the payloads in order, and returns once they are durable.
     fn commit(&mut self, payloads: Vec<Payload>, marker: Marker) -> Result<()>;
 

@@ -128,6 +128,9 @@ impl Committer {
             _ if checkpoint.marker == held => {}
             _ => return Err(foreign_progress(checkpoint.marker, held, restored)),
         }
+        if let Target::Transactional(OpenSink { sink, .. }) = &mut target {
+            sink.tidy()?;
+        }
         let tables = checkpoint
             .tables
             .iter()
@@ -298,6 +301,11 @@ fn foreign_progress(ours: Option<Marker>, held: Option<Marker>, restored: bool) 
         Some(held) if restored && held > ours => format!(
             "the sink is ahead of the backup that this query was restored from: it holds epoch \
              {held}, and the backup epoch {ours}. Going on repeats the output in between"
+        ),
+        Some(held) if held < ours => format!(
+            "the sink holds another writer's progress, or has lost rows: it is at epoch {held}, \
+             where this data directory last wrote epoch {ours}. Going on repeats what a copy of \
+             the directory wrote, and does not bring back what is lost"
         ),
         Some(held) => format!(
             "the sink holds another writer's progress: its epoch {held}, where this data directory \

@@ -54,6 +54,12 @@ const NEEDLESS: [&str; 11] = [
     "kafka.max.poll.interval.ms",
 ];
 
+fn names_a_file(key: &str) -> bool {
+    [".location", ".file", ".keytab"]
+        .iter()
+        .any(|end| key.ends_with(end))
+}
+
 /// Why an option that librdkafka would take is not for a table to set.
 fn reserved(key: &str) -> Option<&'static str> {
     Some(match key.strip_prefix("topic.").unwrap_or(key) {
@@ -108,10 +114,9 @@ impl ClientSettings {
             if let Some(reason) = reserved(translated) {
                 return Err(options.invalid(format!("option kafka.{key} cannot be set: {reason}")));
             }
-            let names_a_file = translated.ends_with(".location")
-                || translated.ends_with(".file")
-                || translated.ends_with(".keytab");
-            if names_a_file && let Err(error) = spec.paths.check(Path::new(&value)) {
+            if names_a_file(translated)
+                && let Err(error) = spec.paths.check(Path::new(&value))
+            {
                 return Err(
                     options.invalid(format!("option kafka.{key}: cannot read {value}: {error}"))
                 );
@@ -163,6 +168,11 @@ impl ClientSettings {
     pub fn identity(&self, fixed: &[(&str, &str)]) -> Identity {
         let mut given = self.given.clone();
         given.sort();
+        // A client reads its certificates once, so a renewed one needs another client.
+        for (_, path) in given.iter_mut().filter(|(key, _)| names_a_file(key)) {
+            let changed = std::fs::metadata(&*path).and_then(|file| file.modified());
+            *path = format!("{path} {:?}", changed.ok());
+        }
         let own = [("bootstrap.servers", self.servers.as_str())].into_iter();
         let own = own.chain(fixed.iter().copied());
         given.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));

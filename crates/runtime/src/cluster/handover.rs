@@ -13,6 +13,8 @@ use crate::{Checkpoint, Failure, Result, Runtime};
 
 const NO_STORE: &str = "a part of its state is in a checkpoint store, and is left as it is. Start \
                         the server with the same --checkpoint-store as before";
+const OTHER_STORE: &str = "it does not hold this query's state. Mount it, or start the server with \
+                           the same --checkpoint-store as before";
 
 /// The state of the key groups that other processes have.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -120,10 +122,16 @@ pub(crate) fn hand_over(
     let cluster = runtime.cluster.as_deref();
     let cluster = cluster.ok_or_else(|| Failure::Fatal(NO_STORE.into()))?;
     let _pause = cluster.janitor.pause();
-    if is_spread {
-        cluster.vault.put_sign(&checkpoint.writer_name())?;
-    }
     let (mut dispersal, mut transaction) = (Dispersal::of(checkpoint), Transaction::default());
+    let (vault, writer) = (&cluster.vault, checkpoint.writer_name());
+    cluster.janitor.note_attempt(&writer);
+    // Workers that still have the state at hand would not notice that the store lacks it.
+    if dispersal.parcels().next().is_some() && !vault.has(&Vault::sign_of(&writer))? {
+        return Err(vault.failure(OTHER_STORE));
+    }
+    if is_spread {
+        vault.put_sign(&Vault::sign_of(&writer))?;
+    }
     let runs = dispersal.redraw(runtime, cluster, checkpoint, team)?;
     for (table, runs) in tables.iter().zip(runs.into_iter().flatten()) {
         transaction.refill(table, checkpoint.epoch, runs);

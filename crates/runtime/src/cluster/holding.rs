@@ -63,7 +63,7 @@ impl Holding {
 
     pub fn take(&mut self, epoch: u64, state: Vec<Vec<Parcel>>) -> Result<()> {
         if !state.is_empty() {
-            self.vault.check_sign(&self.writer)?;
+            self.vault.check_sign(&Vault::sign_of(&self.writer))?;
         }
         for parcels in state {
             let id = self.store.next_id()?;

@@ -8,7 +8,7 @@ use crossbeam_channel::{Sender, bounded};
 use parking_lot::{Mutex, RwLock};
 use rillway_state::Store;
 
-use super::vault::{Vault, for_each};
+use super::vault::{SIGN, Vault, for_each};
 use crate::checkpoint::Prepared;
 use crate::{Checkpoint, Result};
 
@@ -21,6 +21,8 @@ pub(super) struct Janitor {
     /// A sweep writes. Those who read count on files that no checkpoint names.
     sweeping: RwLock<()>,
     spare_until: Mutex<Instant>,
+    /// What the last sweep left for epochs to come, and whether the attempt that wrote it is over.
+    ahead: Mutex<HashMap<String, bool>>,
 }
 
 impl Janitor {
@@ -30,6 +32,7 @@ impl Janitor {
             calls,
             sweeping: RwLock::new(()),
             spare_until: Mutex::new(Instant::now()),
+            ahead: Mutex::default(),
         });
         let (store, vault, employed) = (store.clone(), vault.clone(), Arc::downgrade(&janitor));
         crate::spawn("janitor", move || {
@@ -63,6 +66,13 @@ impl Janitor {
         *self.spare_until.lock() = Instant::now() + MOVE_WITHIN;
     }
 
+    /// Call it under a pause. Attempts that never commit would otherwise fill the store.
+    pub fn note_attempt(&self, writer: &str) {
+        for (name, is_abandoned) in self.ahead.lock().iter_mut() {
+            *is_abandoned |= Vault::parse_name(name).0 == writer;
+        }
+    }
+
     /// Returns whether it was free to.
     fn sweep(&self, store: &Store, vault: &Vault) -> Result<bool> {
         let mut names = vault.list()?;
@@ -73,7 +83,7 @@ impl Janitor {
             return Ok(false);
         }
         // Checkpoints are read after the listing, so each file is older than they are.
-        let (mut epochs, mut needed) = (HashMap::new(), HashSet::new());
+        let (mut epochs, mut needed) = (HashMap::new(), HashSet::from([SIGN.to_owned()]));
         for id in Checkpoint::dispersed(store)? {
             let prepared = Prepared::load(store, id)?.map(|prepared| prepared.checkpoint);
             let committed = Checkpoint::load(store, id)?;
@@ -87,11 +97,21 @@ impl Janitor {
                 needed.extend(dispersal.coming.iter().cloned());
             }
         }
+        let mut ahead = self.ahead.lock();
+        let earlier = std::mem::take(&mut *ahead);
         names.retain(|name| {
             let (writer, epoch) = Vault::parse_name(name);
-            let is_past = |last: &u64| epoch.is_some_and(|epoch| epoch <= *last);
-            !needed.contains(name) && epochs.get(writer).is_none_or(is_past)
+            match (epochs.get(writer), epoch) {
+                _ if needed.contains(name) => false,
+                (Some(_), None) => false,
+                (Some(&last), Some(epoch)) if epoch > last && earlier.get(name) != Some(&true) => {
+                    ahead.insert(name.clone(), false);
+                    false
+                }
+                _ => true,
+            }
         });
+        drop(ahead);
         for_each(&names, |name| vault.remove(name))?;
         let writers: HashSet<_> = names.iter().map(|name| Vault::parse_name(name).0).collect();
         (writers

@@ -28,11 +28,12 @@ pub(crate) use handover::{Dispersal, hand_over};
 use janitor::Janitor;
 pub(crate) use moving::Mover;
 pub use part::Parts;
-use rillway_cluster::Roster;
+use protocol::Purpose;
+use rillway_cluster::{Link, Roster};
 use rillway_connectors::Depository;
 use rillway_state::{RESTORED, Store, Transaction};
 pub(crate) use team::Team;
-use vault::Vault;
+use vault::{SIGN, Vault};
 
 use crate::Result;
 use crate::checkpoint::read;
@@ -61,8 +62,9 @@ impl Cluster {
             }
         };
         let vault = Arc::new(Vault::new(depository, format!("{id:016x}")));
+        let shared = vault.clone();
         Ok(Self {
-            roster: Arc::default(),
+            roster: Arc::new(Roster::new(move |link| try_store(&shared, link))),
             threads,
             opened: Instant::now(),
             depot: Depot::start(store)?,
@@ -85,4 +87,15 @@ impl Cluster {
     pub(crate) fn note_change(&self) {
         self.janitor.call();
     }
+}
+
+/// A worker that cannot use the store would stop every query that moved onto it.
+fn try_store(vault: &Vault, link: &Link) -> std::io::Result<()> {
+    // A store that is down for the coordinator too says nothing about the worker.
+    if vault.put_sign(SIGN).is_err() {
+        return Ok(());
+    }
+    link.send(&Purpose::Trial(vault.address()))?;
+    let outcome: Result<()> = link.receive()?;
+    outcome.map_err(|failure| std::io::Error::other(failure.to_string()))
 }

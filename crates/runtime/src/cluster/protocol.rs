@@ -23,6 +23,8 @@ pub(super) enum Purpose {
     },
     /// State that is soon to be asked for. The answer comes once it is there.
     Fetch(VaultAddress, Vec<Parcel>),
+    /// Asks a worker that joins whether it sees the vault.
+    Trial(VaultAddress),
 }
 
 #[derive(Serialize, Deserialize)]

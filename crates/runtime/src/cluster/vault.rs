@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Failure, Result};
 
 const TRANSFERS_AT_ONCE: usize = 4;
+/// A file that only shows that a folder is the right one. The cluster has one, and so has each query.
+pub(super) const SIGN: &str = "sign";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct VaultAddress(DepositoryAddress, String);
@@ -45,17 +47,20 @@ impl Vault {
         (writer, epoch)
     }
 
-    /// Leaves a sign for `check_sign`.
-    pub fn put_sign(&self, writer: &str) -> Result<()> {
-        let put = self
-            .depository
-            .put(&self.path(&format!("{writer}/sign")), b"rillway");
-        put.map_err(|error| self.failure(error))
+    pub fn sign_of(writer: &str) -> String {
+        format!("{writer}/{SIGN}")
+    }
+
+    pub fn put_sign(&self, sign: &str) -> Result<()> {
+        if self.has(sign)? {
+            return Ok(());
+        }
+        (self.depository.put(&self.path(sign), b"rillway")).map_err(|error| self.failure(error))
     }
 
     /// A folder that only has the same path as the coordinator's would lose state with its machine.
-    pub fn check_sign(&self, writer: &str) -> Result<()> {
-        match self.has(&format!("{writer}/sign"))? {
+    pub fn check_sign(&self, sign: &str) -> Result<()> {
+        match self.has(sign)? {
             true => Ok(()),
             false => Err(self.failure(
                 "it is not the one that the coordinator sees; share it between the machines",

@@ -16,6 +16,7 @@ use super::journal::{Journal, Opening};
 use super::roll::{OWN_FOLDER, Roll};
 use super::shape::Shape;
 use crate::files::FileTable;
+use crate::files::listing::Folder;
 use crate::files::store::{create_folder, invalid, remove_if_present, sync_parent};
 use crate::{ConnectorError, Deputy, Encoder, Marker, Payload, Result, Sink, SinkRequest};
 
@@ -81,15 +82,29 @@ impl FileSink {
 
     /// What an earlier attempt left in the spool, ready to publish, if `wants` accepts the marker
     /// that it follows or ends with.
-    fn left_in_spool(&self, wants: impl Fn(Option<Marker>) -> bool) -> io::Result<Option<Roll>> {
+    fn left_in_spool(
+        &self,
+        wants: impl Fn(Option<Marker>) -> bool,
+        is_whole: impl Fn(&Journal) -> io::Result<bool>,
+    ) -> io::Result<Option<Roll>> {
         if let Some(roll) = Roll::recover(&self.spool)? {
             return Ok((wants(roll.after) || wants(Some(roll.marker))).then_some(roll));
         }
-        let journal = Journal::recover(&self.journal_path())?;
-        let journal = journal.filter(|journal| wants(journal.opening.after));
-        journal
-            .map(|journal| Roll::stage(&journal, &self.spool))
-            .transpose()
+        match Journal::recover(&self.journal_path())? {
+            Some(journal) if wants(journal.opening.after) && is_whole(&journal)? => {
+                Roll::stage(&journal, &self.spool).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// A copy of the query that starts takes them for leftovers.
+    fn has_drafts(&self, journal: &Journal) -> io::Result<bool> {
+        let Folder { store, root, .. } = &self.table.folder;
+        let mut drafts = journal.drafts.iter();
+        drafts.try_fold(true, |all, draft| {
+            Ok(all && store.exists(&root.join(&draft.hidden))?)
+        })
     }
 
     /// The query goes on from a marker that the spool's content does not follow. A folder that is
@@ -98,7 +113,7 @@ impl FileSink {
         if !std::mem::take(&mut self.may_have_leftovers) {
             return Ok(());
         }
-        let roll = self.left_in_spool(|_| self.rolled.is_none())?;
+        let roll = self.left_in_spool(|_| self.rolled.is_none(), |_| Ok(true))?;
         self.remove_journal()?;
         match roll {
             Some(roll) => roll.publish(&self.spool, &self.table.folder),
@@ -145,7 +160,7 @@ impl FileSink {
         let Some((journal, _)) = self.journal.take() else {
             return Ok(());
         };
-        if self.stored_marker()? != self.rolled {
+        if self.stored_marker()? != self.rolled || !self.has_drafts(&journal)? {
             // The retry's recovery fails the query, and lets the user choose.
             return Err(io::Error::other(format!(
                 "this query's progress in {OWN_FOLDER}/ was removed, or changed by a copy of the query"
@@ -184,19 +199,25 @@ impl Sink for FileSink {
             create_folder(&self.spool)?;
             let stored = self.stored_marker()?;
             self.rolled = stored;
-            match self.left_in_spool(|marker| marker == stored)? {
+            let is_whole = |journal: &Journal| self.has_drafts(journal);
+            match self.left_in_spool(|marker| marker == stored, is_whole)? {
                 Some(roll) => self.finish(roll)?,
                 None => self.may_have_leftovers = true,
-            }
-            // A spool that does not follow the folder's marker may yet name some.
-            let is_clear = Roll::recover(&self.spool)?.is_none()
-                && Journal::recover(&self.journal_path())?.is_none();
-            if let Some(drafts) = self.drafts.as_ref().filter(|_| is_clear) {
-                remove_drafts(&self.table.folder, drafts)?;
             }
             Ok(self.rolled)
         };
         recover().map_err(|error| self.failure(error))
+    }
+
+    fn tidy(&mut self) -> Result<()> {
+        let tidy = || {
+            // A spool that does not follow the folder's marker may yet name some drafts.
+            let is_clear = Roll::recover(&self.spool)?.is_none()
+                && Journal::recover(&self.journal_path())?.is_none();
+            (self.drafts.iter().filter(|_| is_clear))
+                .try_for_each(|drafts| remove_drafts(&self.table.folder, drafts))
+        };
+        tidy().map_err(|error| self.failure(error))
     }
 
     fn commit(&mut self, payloads: Vec<Payload>, mut marker: Marker) -> Result<()> {

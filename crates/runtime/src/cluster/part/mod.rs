@@ -12,7 +12,7 @@ use rillway_cluster::Link;
 
 use super::depot::Depot;
 use super::protocol::{Charge, Notice, Purpose, Reply, Request};
-use super::vault::Vault;
+use super::vault::{SIGN, Vault};
 use crate::dataflow::Alarm;
 use crate::{Failure, Job, Result, Runtime};
 use running::Part;
@@ -56,6 +56,10 @@ impl Parts {
             Ok(Purpose::Fetch(vault, parcels)) => {
                 let fetch = |vault| self.depot.fetch(&vault, 0, &parcels).map(drop);
                 link.send(&Vault::at(vault).and_then(fetch)).ok();
+            }
+            Ok(Purpose::Trial(vault)) => {
+                link.send(&Vault::at(vault).and_then(|vault| vault.check_sign(SIGN)))
+                    .ok();
             }
             Err(_) => {}
         }

@@ -46,6 +46,8 @@ pub struct KafkaSource {
     fetcher: Option<Cluster>,
     /// When the fetcher was started, or last gave a record.
     last_busy: Instant,
+    /// All partitions have been idle since the last record.
+    was_quiet: bool,
     /// Tells how far a reader at the table's isolation level could read.
     asker: Option<Cluster>,
     read_ahead: ReadAhead,
@@ -68,6 +70,7 @@ impl KafkaSource {
             share: request.share,
             fetcher: None,
             last_busy: Instant::now(),
+            was_quiet: false,
             asker: None,
             read_ahead,
             monitor: Monitor::new(&table, request.idle_timeout, request.wake.clone())?,
@@ -208,7 +211,8 @@ impl Source for KafkaSource {
         self.monitor.findings().check_outage()?;
         self.gate.check()?;
         self.follow_listing()?;
-        let was_quiet = {
+        // It lasts until rows come, since the brokers may report a new end before they give any.
+        self.was_quiet |= {
             let findings = self.monitor.findings();
             self.readers.iter().all(|reader| reader.is_idle(&findings))
         };
@@ -221,7 +225,7 @@ impl Source for KafkaSource {
             return Ok(std::mem::take(&mut self.losses));
         }
         self.last_busy = Instant::now();
-        if was_quiet {
+        if std::mem::take(&mut self.was_quiet) {
             self.expect_rows();
         }
         // An error would lose the chunks, so a reader in trouble goes first in the next poll.
