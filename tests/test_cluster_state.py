@@ -1,5 +1,6 @@
 """State that moves: between threads and processes, into the store, and into a backup."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -178,7 +179,8 @@ def test_attempts_that_never_commit_leave_nothing_in_the_store(tmp_path: Path) -
         cluster.run("INSERT INTO t SELECT explode(sequence(1, 100))")
 
         def swept() -> set[str]:
-            present = store.objects()
+            # A file that is still being written has another name.
+            present = {name for name in store.objects() if re.search(r"/\d+-\w{32}$", name)}
             seen.update(present - before)
             return seen - present
 

@@ -112,7 +112,7 @@ impl Holding {
             (sealed.coming).extend(coming.map(|(parcel, _)| parcel.name().to_owned()));
         }
         copy(&self.vault, &new)?;
-        rillway_failpoint::reach("part.sealed")?;
+        rillway_failpoint::reach("part.sealed").map_err(|error| self.vault.failure(error))?;
         Ok(sealed)
     }
 
