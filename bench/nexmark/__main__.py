@@ -85,7 +85,8 @@ def run(part: str, bench: Bench, args: argparse.Namespace) -> str:
     if part == "latency":
         load = latency.Load(args.rate, args.burst, args.seconds)
         bench.time_arrivals(engines, queries, load)
-        return tables.latencies(bench.latencies(load), known, queries)
+        table = tables.latencies(bench.latencies(load), known, queries)
+        return f"{table}\nSpark is sent at most {latency.SPARKS_MOST_RATE:,} events/s.\n"
     if part == "memory":
         bench.climb_heaps(engines, queries)
         return tables.memory(bench, queries)

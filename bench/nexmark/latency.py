@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 KEYS, WINDOW_MS, KEPT_ONE_IN = 1000, 10, 10
 PATIENCE_SECONDS = 60
 SPARKS_WARM_UP_SECONDS = 15
+# At the default rate, its socket source does not finish a second micro-batch within the patience.
+SPARKS_MOST_RATE = 5000
 COLUMNS = "n BIGINT, k BIGINT, ms BIGINT"
 # The same text runs on both engines.
 QUERIES = {
@@ -142,7 +144,8 @@ def on_spark(spark: "Spark", rillway: Path, query: str, load: Load) -> dict[str,
 
     from nexmark.spark import batches
 
-    load = replace(load, warm_up=max(load.warm_up, SPARKS_WARM_UP_SECONDS))
+    rate, warm_up = min(load.rate, SPARKS_MOST_RATE), max(load.warm_up, SPARKS_WARM_UP_SECONDS)
+    load = replace(load, rate=rate, warm_up=warm_up)
     sql, mode = QUERIES[query]
 
     def so_far() -> list[Summary]:

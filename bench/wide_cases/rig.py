@@ -18,6 +18,7 @@ from harness.postgres import Postgres
 from harness.process import Server
 from harness.s3 import S3Server
 from harness.values import Row, rows_of
+from harness.waiting import wait_for
 from wide_cases.datasets import Dataset
 
 
@@ -51,6 +52,8 @@ class Services(ExitStack):
         server = S3Server(Path(mkdtemp(dir=self.folder)))
         server.start()
         self.callback(server.stop)
+        # SeaweedFS holds up its second write for over ten seconds, whoever sends it.
+        wait_for(server.takes_writes)
         return server
 
 

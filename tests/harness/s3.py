@@ -70,12 +70,12 @@ class S3Server:
                 stderr=log,
             )
         try:
-            wait_for(self._takes_writes)
+            wait_for(self.takes_writes)
         except BaseException:
             self.stop()
             raise
 
-    def _takes_writes(self) -> bool:
+    def takes_writes(self) -> bool:
         assert self.process.poll() is None, (self.directory / "log").read_text()
         try:
             self.client.create_dir("public")
