@@ -136,20 +136,32 @@ class Bench:
         job = host.call(median_run, query_text(host.name, "tumble"), data, 3)
         return Result(figures={"start": host.start_seconds, "job": job.seconds})
 
+    def _time_query(self, host: Host, query: str, encoding: str) -> bool:
+        """Returns whether this gave the query a new time for its fastest peer."""
+        results, limit = self.results(encoding), inf
+        before, rival = results.fastest_peer(query), results.fastest_peer(query, but=host.name)
+        if rival and host.name in PEERS and not self.finish:
+            limit = PATIENCE * rival[1].seconds
+        run = partial(self._time, host, query, encoding, limit)
+        self._record(results, host.name, query, run, limit)
+        return results.fastest_peer(query) != before
+
     def time(self, engines: list[str], queries: list[str], encoding: str) -> None:
-        results = self.results(encoding)
-        for engine in engines:
-            with closing(Host(engine, self.folder, self.binary)) as host:
-                for query in queries:
-                    if engine.endswith("rocksdb") and query in STATELESS:
-                        continue
-                    best, limit = results.fastest_peer(query, but=engine), inf
-                    if best and engine in PEERS and not self.finish:
-                        limit = PATIENCE * best[1].seconds
-                    run = partial(self._time, host, query, encoding, limit)
-                    self._record(results, engine, query, run, limit)
-                if engine in (RILLWAY, *PEERS) and encoding == "json":
-                    self._record(results, engine, START_UP, partial(self._start_up, host))
+        """A machine's speed drifts, so rillway is timed right after each query's fastest peer."""
+        results, paired = self.results(encoding), set()
+        with closing(Host(RILLWAY, self.folder, self.binary)) as ours:
+            for engine in sorted(engines, key=lambda engine: engine not in PEERS):
+                with closing(Host(engine, self.folder, self.binary)) as host:
+                    for query in queries:
+                        is_needless = engine.endswith("rocksdb") and query in STATELESS
+                        if is_needless or (engine, query) in paired:
+                            continue
+                        if self._time_query(host, query, encoding) and RILLWAY in engines:
+                            results.save(RILLWAY, query, Result())
+                            self._time_query(ours, query, encoding)
+                            paired.add((RILLWAY, query))
+                    if engine in (RILLWAY, *PEERS) and encoding == "json":
+                        self._record(results, engine, START_UP, partial(self._start_up, host))
 
     def _on_heap(self, peer: str, query: str, heap_mb: int, limit: float) -> Result:
         data = self._files(peer, data_set(self.folder, self.events), "json")
