@@ -1,7 +1,10 @@
 """Sources of quiet topics share one client, and miss nothing that happens meanwhile."""
 
+import time
 from functools import partial
 from pathlib import Path
+
+import pytest
 
 from harness.kafka import Broker, Topic, numbers
 from harness.process import Server
@@ -106,10 +109,14 @@ def test_resting_views_notice_an_outage_and_a_topic_made_again(
         assert "failOnDataLoss" in server.wait_for_status(view, status="failed")["error"]
 
 
+@pytest.mark.parametrize("where", ["server", "cluster"])
 def test_a_burst_that_ends_a_rest_waits_for_the_other_partitions(
-    server: Server, kafka: Broker
+    request: pytest.FixtureRequest, where: str, kafka: Broker
 ) -> None:
+    server = request.getfixturevalue(where)
     topic, producer = kafka.topic(partitions=2), kafka.producer()
+    # Sent before the view starts, so that both partitions become idle together.
+    topic.send([{"ts": at(1)}, {"ts": at(12)}], producer=producer)
     options = topic.options("idle_timeout = '4 seconds'")
     server.run(
         f"CREATE TABLE t (ts TIMESTAMP, WATERMARK FOR ts AS ts - INTERVAL '1' SECOND) {options}",
@@ -117,9 +124,10 @@ def test_a_burst_that_ends_a_rest_waits_for_the_other_partitions(
         " SELECT count(*) FROM t GROUP BY window(ts, '10 seconds') EMIT APPEND",
     )
     # Only once the second partition is idle can this window close.
-    topic.send([{"ts": at(1)}, {"ts": at(12)}], producer=producer)
     wait_until_equal(lambda: server.rows("SELECT * FROM closed"), [(1,)])
     wait_for_rest(server)
+    # Each process probes at its own times, and nothing shows when the first partition is idle too.
+    time.sleep(1.5)
     topic.send([{"ts": at(60)}] * 5000, producer=producer)
     server.wait_for_status("closed", rows_in=5002)
     topic.send([{"ts": at(13)}], partition=1, producer=producer)

@@ -28,6 +28,9 @@ const STACK_BYTES: usize = 8 << 20;
 const WIND_DOWN: Duration = Duration::from_millis(300);
 
 fn main() -> ExitCode {
+    rillway_runtime::huge_pages::withhold();
+    // SAFETY: no other thread has started. At 1, memory is given back in small pages too.
+    unsafe { mimalloc::sys::mi_option_set_default(mimalloc::sys::mi_option_allow_thp, 1) };
     // Without this the Cosmos SDK asks the cloud's metadata address about the machine.
     // SAFETY: no other thread has started.
     unsafe { std::env::set_var("COSMOS_DISABLE_IMDS", "1") };

@@ -21,6 +21,15 @@ pub trait Backing: Send + Sync {
     /// Records changes under `epoch`. Reads see them at once, and later writes win.
     fn write(&self, epoch: u64, delta: Delta) -> Result<(), BackingError>;
 
+    /// As `write`, for many changes to distinct keys. It is quicker if they come in key order.
+    fn write_sorted(
+        &self,
+        epoch: u64,
+        mut deltas: &mut dyn Iterator<Item = Delta>,
+    ) -> Result<(), BackingError> {
+        (&mut deltas).try_for_each(|delta| self.write(epoch, delta))
+    }
+
     /// Calls `found` with the index and value of each key that exists.
     fn get(&self, keys: &[&[u8]], found: &mut dyn FnMut(usize, &[u8])) -> Result<(), BackingError>;
 

@@ -6,6 +6,7 @@ mod codec;
 mod groups;
 mod keys;
 mod memory;
+pub mod order;
 
 pub use backing::{Backing, BackingError, Change, Delta, NEVER};
 pub use cache::{

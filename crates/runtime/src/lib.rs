@@ -9,6 +9,7 @@ mod commit;
 mod dataflow;
 mod driver;
 mod failure;
+pub mod huge_pages;
 mod job;
 mod memory;
 mod rejections;

@@ -15,6 +15,8 @@ const STEP_BYTES_PER_WORKER: usize = 8 << 20;
 /// What one writer gathers, at most, before it commits or goes to disk.
 const MAX_UNSENT_BYTES: usize = 32 << 20;
 const LEAST_BYTES: usize = 256 << 10;
+/// Huge pages come into use once a query caches this much, if all queries may cache this much.
+const HUGE_PAGES_FROM: (usize, usize) = (16 << 20, 1 << 30);
 /// A query that is stuck in a step delays the others by no more than this.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
@@ -222,6 +224,9 @@ impl Share {
     pub fn record(&mut self, used: usize) {
         let before = self.holder.used.swap(used, Relaxed);
         self.pool.used.fetch_add(used.wrapping_sub(before), Relaxed);
+        if used >= HUGE_PAGES_FROM.0 && self.pool.limit >= HUGE_PAGES_FROM.1 {
+            crate::huge_pages::allow();
+        }
         if used > before {
             let greedy = self.pool.greedy();
             let others = greedy

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOpti
 use arrow::compute::{CastOptions, cast_with_options, filter};
 use arrow::datatypes::DataType;
 use rillway_formats::json::{EncodeOptions, Encoder};
-use rillway_formats::{MAX_RECORD_BYTES, Malformed};
+use rillway_formats::{MAX_RECORD_BYTES, Malformed, RecordDecoder};
 
 use super::{Origin, RowLayout};
 use crate::{Chunk, Decoded, Original, PartitionId, Result};
@@ -21,6 +21,11 @@ pub trait Records: Send + Sync + 'static {
 
     /// Visits each record's value. `None` gives no row in a table with a format.
     fn each(&self, visit: impl FnMut(Option<&[u8]>)) -> Result<()>;
+
+    /// As `each`, and may offer lines of JSON together.
+    fn visit(&self, visitor: &mut impl Visitor) -> Result<()> {
+        self.each(|value| visitor.record(value))
+    }
 
     /// One of the connector's own fields, for all `count` records.
     fn metadata(&self, key: &str, count: usize) -> ArrayRef;
@@ -41,6 +46,49 @@ pub trait Records: Send + Sync + 'static {
     /// See `Chunk::loan`.
     fn loan(&self) -> Option<Vec<u8>> {
         None
+    }
+}
+
+pub trait Visitor {
+    fn record(&mut self, value: Option<&[u8]>);
+
+    /// Takes any number of whole lines off the front of `text`, each a record. Returns how many.
+    fn json_lines(&mut self, text: &mut &[u8]) -> usize;
+}
+
+struct Decoding<'a> {
+    decoder: RecordDecoder,
+    permissive: bool,
+    dropped: &'a mut BTreeMap<usize, Option<Malformed>>,
+    count: usize,
+    all_bytes: usize,
+    sampled_bytes: usize,
+}
+
+impl Visitor for Decoding<'_> {
+    #[inline]
+    fn record(&mut self, value: Option<&[u8]>) {
+        match value.map(|value| self.decoder.push(value, self.permissive)) {
+            Some(Ok(())) => {}
+            outcome => drop((self.dropped).insert(self.count, outcome.and_then(Result::err))),
+        }
+        self.count += 1;
+        self.sampled_bytes += value.map_or(0, <[u8]>::len) + 1;
+        if self.count == SAMPLE_RECORDS {
+            let expected = self.all_bytes * self.count / self.sampled_bytes;
+            self.decoder.reserve((expected + expected / 8).min(1 << 16));
+        }
+    }
+
+    fn json_lines(&mut self, text: &mut &[u8]) -> usize {
+        let taken = match &mut self.decoder {
+            RecordDecoder::Json(json) if self.count >= SAMPLE_RECORDS => {
+                json.push_alike_lines(text)
+            }
+            _ => 0,
+        };
+        self.count += taken;
+        taken
     }
 }
 
@@ -129,8 +177,8 @@ impl<R: Records> RecordChunk<R> {
         projection: &[usize],
         dropped: &mut BTreeMap<usize, Option<Malformed>>,
     ) -> Result<(Vec<ArrayRef>, usize)> {
-        let mut count = 0;
-        let Some(mut decoder) = self.layout.decoder(projection, self.records.header())? else {
+        let Some(decoder) = self.layout.decoder(projection, self.records.header())? else {
+            let mut count = 0;
             self.records.each(|_| count += 1)?;
             return Ok((Vec::new(), count));
         };
@@ -139,20 +187,16 @@ impl<R: Records> RecordChunk<R> {
             .encoding
             .as_ref()
             .is_some_and(|encoding| encoding.permissive);
-        let mut bytes_so_far = 0;
-        self.records.each(|value| {
-            match value.map(|value| decoder.push(value, permissive)) {
-                Some(Ok(())) => {}
-                outcome => drop(dropped.insert(count, outcome.and_then(Result::err))),
-            }
-            count += 1;
-            bytes_so_far += value.map_or(0, <[u8]>::len);
-            if count == SAMPLE_RECORDS {
-                let expected = self.records.bytes() * count / (bytes_so_far + count);
-                decoder.reserve((expected + expected / 8).min(1 << 16));
-            }
-        })?;
-        Ok((decoder.finish()?.into_parts().1, count))
+        let mut decoding = Decoding {
+            decoder,
+            permissive,
+            dropped,
+            count: 0,
+            all_bytes: self.records.bytes(),
+            sampled_bytes: 0,
+        };
+        self.records.visit(&mut decoding)?;
+        Ok((decoding.decoder.finish()?.into_parts().1, decoding.count))
     }
 }
 

@@ -5,7 +5,7 @@ mod dialect;
 mod encoding;
 mod layout;
 
-pub use chunk::{RecordChunk, Records, convert, describe, json_encoder, missing_value};
+pub use chunk::{RecordChunk, Records, Visitor, convert, describe, json_encoder, missing_value};
 pub use encoding::Encoding;
 pub use layout::{Origin, RowLayout, timestamp_type};
 

@@ -14,6 +14,20 @@ const GLANCE: usize = 32;
 
 type Bucket = SmallVec<[Slot; 4]>;
 
+#[derive(Clone, Copy)]
+pub(super) struct Times {
+    due: i64,
+    /// Its place in the queue, which is no later than `due`.
+    queued: i64,
+}
+
+impl Times {
+    pub(super) const NEVER: Self = Self {
+        due: NEVER,
+        queued: NEVER,
+    };
+}
+
 /// Slots by time. Postponing an entry leaves it where it is, to be queued again when it comes up.
 #[derive(Default)]
 pub(super) struct DueQueue {
@@ -66,7 +80,7 @@ impl<S: SlotState> Cache<S> {
     /// When the entry is due. A new one is due [`NEVER`].
     #[inline]
     pub fn due(&self, slot: Slot) -> i64 {
-        self.entries[slot as usize].due
+        (self.times.get(slot as usize)).map_or(NEVER, |times| times.due)
     }
 
     /// Any time will do, even one that `take_due` has passed.
@@ -78,10 +92,16 @@ impl<S: SlotState> Cache<S> {
 
     #[inline]
     pub(super) fn schedule(&mut self, slot: Slot, due: i64) {
-        let entry = &mut self.entries[slot as usize];
-        entry.due = due;
-        if due < entry.queued {
-            entry.queued = due;
+        if slot as usize >= self.times.len() {
+            if due == NEVER {
+                return;
+            }
+            self.times.resize(self.entries.len(), Times::NEVER);
+        }
+        let times = &mut self.times[slot as usize];
+        times.due = due;
+        if due < times.queued {
+            times.queued = due;
             self.queue.push(due, slot);
         }
     }
@@ -96,12 +116,12 @@ impl<S: SlotState> Cache<S> {
         let mut taken = Vec::new();
         while let Some((time, bucket)) = self.queue.pop(until) {
             for slot in bucket {
-                let entry = &mut self.entries[slot as usize];
-                if entry.queued != time {
+                let times = &mut self.times[slot as usize];
+                if times.queued != time {
                     continue;
                 }
-                entry.queued = NEVER;
-                let due = entry.due;
+                times.queued = NEVER;
+                let due = times.due;
                 if due == time {
                     self.set_due(slot, NEVER);
                     taken.push(slot);

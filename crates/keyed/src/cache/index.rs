@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hasher};
 use hashbrown::hash_table::Entry;
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-use super::key::Key;
+use super::cells::KeyCells;
 
 /// A key's place in columns of state. It stays until the key is removed or evicted.
 pub type Slot = u32;
@@ -19,11 +19,10 @@ pub struct KeyIndex {
     /// The hash sits beside the slot, so that growing the table reads no keys.
     table: HashTable<(u32, Slot)>,
     hasher: DefaultHashBuilder,
-    keys: Vec<Key>,
+    keys: KeyCells,
     /// By slot, so that a removal hashes nothing.
     hashes: Vec<u32>,
     free: Vec<Slot>,
-    heap_bytes: usize,
 }
 
 impl KeyIndex {
@@ -40,7 +39,7 @@ impl KeyIndex {
             let guesses = self.guess(keys);
             for (&key, &(hash, guess)) in keys.iter().zip(&guesses) {
                 let (slot, is_new) = match guess {
-                    Some(slot) if self.keys[slot as usize].is(key) => (slot, false),
+                    Some(slot) if self.keys.is(slot, key) => (slot, false),
                     _ => self.insert_hashed(hash, key),
                 };
                 if is_new {
@@ -58,7 +57,7 @@ impl KeyIndex {
             let guesses = self.guess(keys);
             for (&key, &(_, guess)) in keys.iter().zip(&guesses) {
                 slots.push(match guess {
-                    Some(slot) if !self.keys[slot as usize].is(key) => self.find(key),
+                    Some(slot) if !self.keys.is(slot, key) => self.find(key),
                     certain => certain,
                 });
             }
@@ -85,7 +84,7 @@ impl KeyIndex {
     #[inline]
     fn insert_hashed(&mut self, hash: u32, key: &[u8]) -> (Slot, bool) {
         let keys = &mut self.keys;
-        let is_key = |&(other, slot): &(u32, Slot)| other == hash && keys[slot as usize].is(key);
+        let is_key = |&(other, slot): &(u32, Slot)| other == hash && keys.is(slot, key);
         match self
             .table
             .entry(widen(hash), is_key, |entry| widen(entry.0))
@@ -93,13 +92,11 @@ impl KeyIndex {
             Entry::Occupied(entry) => (entry.get().1, false),
             Entry::Vacant(entry) => {
                 let slot = self.free.pop().unwrap_or_else(|| {
-                    keys.push(Key::default());
                     self.hashes.push(0);
-                    (keys.len() - 1) as Slot
+                    (self.hashes.len() - 1) as Slot
                 });
-                keys[slot as usize].set(key);
+                keys.set(slot, key);
                 self.hashes[slot as usize] = hash;
-                self.heap_bytes += keys[slot as usize].heap_bytes();
                 entry.insert((hash, slot));
                 (slot, true)
             }
@@ -109,8 +106,7 @@ impl KeyIndex {
     #[inline]
     pub fn find(&self, key: &[u8]) -> Option<Slot> {
         let hash = self.hash(key);
-        let is_key =
-            |&(other, slot): &(u32, Slot)| other == hash && self.keys[slot as usize].is(key);
+        let is_key = |&(other, slot): &(u32, Slot)| other == hash && self.keys.is(slot, key);
         self.table.find(widen(hash), is_key).map(|entry| entry.1)
     }
 
@@ -119,19 +115,19 @@ impl KeyIndex {
         let hash = widen(self.hashes[slot as usize]);
         if let Ok(entry) = self.table.find_entry(hash, |entry| entry.1 == slot) {
             entry.remove();
-            self.heap_bytes -= std::mem::take(&mut self.keys[slot as usize]).heap_bytes();
+            self.keys.blank(slot);
             self.free.push(slot);
         }
     }
 
     #[inline]
     pub fn key(&self, slot: Slot) -> &[u8] {
-        self.keys[slot as usize].bytes()
+        self.keys.get(slot)
     }
 
     /// One more than the greatest slot given out.
     pub fn slot_count(&self) -> usize {
-        self.keys.len()
+        self.hashes.len()
     }
 
     /// Forgets every key, and keeps the allocations.
@@ -140,14 +136,12 @@ impl KeyIndex {
         self.keys.clear();
         self.hashes.clear();
         self.free.clear();
-        self.heap_bytes = 0;
     }
 
     pub fn memory(&self) -> usize {
         self.table.allocation_size()
-            + self.keys.capacity() * size_of::<Key>()
+            + self.keys.memory()
             + (self.hashes.capacity() + self.free.capacity()) * size_of::<u32>()
-            + self.heap_bytes
     }
 
     #[inline]

@@ -3,9 +3,10 @@
 //! Invariant: a cached entry is newer than the backing's. A removed key that the backing still
 //! holds therefore stays cached, as absent, until its deletion is saved.
 
+mod cells;
 mod due;
 mod index;
-mod key;
+mod save;
 mod state;
 mod sweep;
 #[cfg(test)]
@@ -13,15 +14,12 @@ mod tests;
 
 use std::sync::Arc;
 
-use crate::{Backing, BackingError, Delta, Keys, NEVER, owner};
-use due::{DueQueue, Uncached};
+use crate::{Backing, BackingError, Keys, NEVER, owner};
+use due::{DueQueue, Times, Uncached};
 pub use index::{KeyIndex, Slot};
 pub use state::{SlotState, Value, ValueMut, Values, read_value, write_value};
 pub use sweep::Pacing;
 use sweep::{ENTRY_BYTES, Sweep};
-
-/// A large save goes down in pieces, so that no buffer doubles to its full size.
-const DELTA_BYTES: usize = 900 << 10;
 
 /// The part of a backing that belongs to one cache.
 #[derive(Clone)]
@@ -44,9 +42,6 @@ impl Home {
 
 #[derive(Clone, Copy)]
 struct Entry {
-    due: i64,
-    /// Its place in the queue, which is no later than `due`.
-    queued: i64,
     /// Whether the key exists.
     live: bool,
     /// Whether the backing holds a version.
@@ -58,8 +53,6 @@ struct Entry {
 }
 
 const VACANT: Entry = Entry {
-    due: NEVER,
-    queued: NEVER,
     live: false,
     stored: false,
     unsaved: false,
@@ -71,6 +64,8 @@ pub struct Cache<S> {
     home: Home,
     index: KeyIndex,
     entries: Vec<Entry>,
+    /// By slot, up to the last that has been due.
+    times: Vec<Times>,
     state: S,
     unsaved: Vec<Slot>,
     queue: DueQueue,
@@ -79,6 +74,8 @@ pub struct Cache<S> {
     sweep: Option<Sweep>,
     /// What reads of the backing have brought in, for the sweep to count.
     loaded_bytes: usize,
+    /// The values that have been read since the last eviction.
+    reloaded_bytes: usize,
 }
 
 impl<S: SlotState> Cache<S> {
@@ -91,12 +88,14 @@ impl<S: SlotState> Cache<S> {
             home,
             index: KeyIndex::default(),
             entries: Vec::new(),
+            times: Vec::new(),
             state,
             unsaved: Vec::new(),
             queue: DueQueue::default(),
             uncached: restored.then_some(Uncached::UNKNOWN),
             sweep: None,
             loaded_bytes: 0,
+            reloaded_bytes: 0,
         }
     }
 
@@ -176,8 +175,11 @@ impl<S: SlotState> Cache<S> {
     /// Deletes the key. The next key to be opened may get its slot.
     pub fn remove(&mut self, slot: Slot) {
         self.state.reset(slot);
+        if let Some(times) = self.times.get_mut(slot as usize) {
+            *times = Times::NEVER;
+        }
         let entry = &mut self.entries[slot as usize];
-        (entry.live, entry.due, entry.queued) = (false, NEVER, NEVER);
+        entry.live = false;
         if entry.stored {
             self.touch(slot);
         } else {
@@ -185,73 +187,10 @@ impl<S: SlotState> Cache<S> {
         }
     }
 
-    /// Writes what changed since the last save.
-    pub fn save(&mut self, epoch: u64) -> Result<(), BackingError> {
-        let mut delta = Delta::default();
-        let mut stored_key = Vec::new();
-        let durable = self.home.backing.is_some();
-        for slot in std::mem::take(&mut self.unsaved) {
-            let entry = self.entries[slot as usize];
-            stored_key.clear();
-            stored_key.extend_from_slice(self.index.key(slot));
-            stored_key.push(self.home.space);
-            self.entries[slot as usize].unsaved = false;
-            if !entry.live {
-                if entry.stored {
-                    delta.delete(&stored_key);
-                }
-                self.release(slot);
-            } else if durable {
-                self.entries[slot as usize].stored = true;
-                delta.put(&stored_key, entry.due, |bytes| {
-                    write_value(&(entry.due != NEVER).then_some(entry.due), bytes);
-                    self.state.store(slot, bytes);
-                });
-                if !entry.stored {
-                    delta.mark_fresh();
-                }
-            }
-            if delta.bytes() >= DELTA_BYTES {
-                let next = Delta::with_room_of(&delta);
-                self.write(epoch, std::mem::replace(&mut delta, next))?;
-            }
-        }
-        self.write(epoch, delta)
-    }
-
-    fn write(&self, epoch: u64, delta: Delta) -> Result<(), BackingError> {
-        match &self.home.backing {
-            Some(backing) if !delta.is_empty() => backing.write(epoch, delta),
-            _ => Ok(()),
-        }
-    }
-
-    /// Frees every slot, unless some change is unsaved.
-    pub fn evict(&mut self) {
-        if self.home.backing.is_none() || !self.unsaved.is_empty() {
-            return;
-        }
-        for entry in self.entries.iter().filter(|entry| entry.live) {
-            let alone = Uncached {
-                after: entry.due - 1,
-                until: entry.due,
-                asked: i64::MIN,
-            };
-            let span = self.uncached.get_or_insert(alone);
-            span.after = span.after.min(alone.after);
-            span.until = span.until.max(alone.until);
-            // The sweep may have passed this key.
-            self.sweep.take_if(|sweep| entry.due <= sweep.until);
-        }
-        self.index = KeyIndex::default();
-        self.entries = Vec::new();
-        self.queue = DueQueue::default();
-        self.state.clear();
-    }
-
     pub fn memory(&self) -> usize {
         self.index.memory()
             + self.entries.capacity() * size_of::<Entry>()
+            + self.times.capacity() * size_of::<Times>()
             + self.queue.memory()
             + self.state.memory()
     }
@@ -327,6 +266,7 @@ impl<S: SlotState> Cache<S> {
 
     fn load(&mut self, slot: Slot, mut value: &[u8]) -> Result<(), BackingError> {
         self.loaded_bytes += value.len();
+        self.reloaded_bytes += value.len();
         let due: Option<i64> = read_value(&mut value)?;
         let entry = &mut self.entries[slot as usize];
         (entry.live, entry.stored) = (true, true);

@@ -2,8 +2,8 @@
 //! reads and writes only the values it touches.
 
 use arrow::array::BooleanBufferBuilder;
-
-use rillway_keyed::{Cache, Keys, RowCodec, Values};
+use hashbrown::HashMap;
+use rillway_keyed::{Cache, EncodedRows, Keys, RowCodec, Values};
 
 use super::grouped::Grouped;
 use super::{DISTINCT_SPACE, Plan};
@@ -67,41 +67,46 @@ impl DistinctValues {
         for (number, set) in self.sets.iter().enumerate() {
             let arguments = rows.arguments(&set.arguments);
             let values = set.codec.encode(&arguments);
-            let mut keys = Keys::default();
-            for (row, group) in rows.keys.iter().enumerate() {
-                keys.push(&[group, &(number as u16).to_be_bytes(), values.row(row)]);
-            }
             // For each row, a bit for each call that takes it.
-            let mut takers = vec![0_i64; keys.len()];
+            let mut takers = vec![0_i64; rows.slots.len()];
             for (bit, &call) in set.calls.iter().enumerate() {
                 let selected = rows.with_values(selections[call].take(), &arguments);
                 for row in selected.set_indices() {
                     takers[row] |= 1_i64 << bit;
                 }
             }
+            let mut offers = Vec::from_iter(takers.into_iter().enumerate());
+            offers.retain(|&(_, takers)| takers != 0);
+            if !self.retracts {
+                offers = without_repeats(offers, rows, &values);
+            }
+            let mut keys = Keys::default();
+            for &(row, _) in &offers {
+                let set = (number as u16).to_be_bytes();
+                keys.push(&[rows.keys.get(row), &set, values.row(row)]);
+            }
             let mut slots = self.seen.find(keys.iter())?;
             if !self.retracts {
                 // In a loop of its own, so that the waits for memory overlap.
-                for (takers, slot) in takers.iter_mut().zip(&slots) {
+                for ((_, takers), slot) in offers.iter_mut().zip(&slots) {
                     *takers &= !slot.map_or(0, |slot| *self.seen.get(slot));
                 }
             }
-            let changing: Vec<usize> = (0..keys.len()).filter(|&row| takers[row] != 0).collect();
-            let mut unseen = changing.clone();
-            unseen.retain(|&row| slots[row].is_none());
-            let opened = self.seen.open(unseen.iter().map(|&row| keys.get(row)))?;
-            for (&row, slot) in unseen.iter().zip(opened) {
-                self.seen.set_due(slot, rows.dues[row]);
-                slots[row] = Some(slot);
+            let unseen = Vec::from_iter((0..slots.len()).filter(|&at| slots[at].is_none()));
+            let opened = self.seen.open(unseen.iter().map(|&at| keys.get(at)))?;
+            for (&at, slot) in unseen.iter().zip(opened) {
+                self.seen.set_due(slot, rows.dues[offers[at].0]);
+                slots[at] = Some(slot);
             }
-            let mut narrowed: Vec<_> = set.calls.iter().map(|_| no_rows(keys.len())).collect();
-            for (row, slot) in changing.iter().filter_map(|&row| Some((row, slots[row]?))) {
+            let mut narrowed = Vec::from_iter(set.calls.iter().map(|_| no_rows(rows.slots.len())));
+            let offers = offers.into_iter().zip(slots.iter().flatten());
+            for ((row, takers), &slot) in offers.filter(|((_, takers), _)| *takers != 0) {
                 let before = *self.seen.get(slot);
                 let (after, mut counting) = if self.retracts {
                     let after = before + rows.diff(row);
                     (after, i64::from((before > 0) != (after > 0)))
                 } else {
-                    (before | takers[row], takers[row] & !before)
+                    (before | takers, takers & !before)
                 };
                 *self.seen.get_mut(slot) = after;
                 while counting != 0 {
@@ -132,6 +137,25 @@ impl DistinctValues {
         }
         Ok(())
     }
+}
+
+/// The first row with each group and value, which stands for the others before all their takers.
+fn without_repeats(
+    offers: Vec<(usize, i64)>,
+    rows: &Grouped,
+    values: &EncodedRows,
+) -> Vec<(usize, i64)> {
+    let mut firsts: Vec<(usize, i64)> = Vec::with_capacity(offers.len());
+    let mut places = HashMap::with_capacity(offers.len());
+    for (row, takers) in offers {
+        let place = places.entry((rows.slots[row], values.row(row)));
+        let place = *place.or_insert(firsts.len());
+        match firsts.get_mut(place) {
+            Some((_, first_takers)) => *first_takers |= takers,
+            None => firsts.push((row, takers)),
+        }
+    }
+    firsts
 }
 
 fn no_rows(rows: usize) -> BooleanBufferBuilder {

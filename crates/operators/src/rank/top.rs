@@ -201,7 +201,9 @@ impl Operator for Top {
     }
 
     fn save(&mut self, epoch: u64) -> Result<()> {
-        self.partitions.trees.save(epoch)
+        self.partitions.trees.save(epoch)?;
+        self.partitions.trees.shed();
+        Ok(())
     }
 
     fn evict(&mut self) {

@@ -180,6 +180,12 @@ impl Trees {
         Ok(self.idle.save(epoch)?)
     }
 
+    /// After a save: see [`Cache::shed`].
+    pub fn shed(&mut self) {
+        self.roots.shed();
+        self.inner.shed();
+    }
+
     pub fn evict(&mut self) {
         self.roots.evict();
         self.inner.evict();

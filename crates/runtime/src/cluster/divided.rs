@@ -30,6 +30,8 @@ pub(super) struct Divided {
     /// By process, after the last call.
     views: Vec<View>,
     seen: Instant,
+    /// All partitions have been idle since the last chunk. One may stir before its rows come.
+    was_quiet: bool,
     position: Option<Position>,
     /// An error of one share, in a poll in which others gave chunks.
     trouble: Option<ConnectorError>,
@@ -51,6 +53,7 @@ impl Divided {
             hands: hands.clone(),
             views: Vec::new(),
             seen: Instant::now(),
+            was_quiet: false,
             position: None,
             trouble: None,
         };
@@ -141,13 +144,13 @@ impl Source for Divided {
     fn poll(&mut self, limit: &Limit) -> Result<Vec<Arc<dyn Chunk>>> {
         self.trouble.take().map_or(Ok(()), Err)?;
         let mut partitions = self.views.iter().flat_map(|view| &view.partitions);
-        let was_quiet = partitions.all(|partition| partition.state == PartitionState::Idle);
+        self.was_quiet |= partitions.all(|partition| partition.state == PartitionState::Idle);
         let chunks = self.call_all(&SourceCall::Poll {
             bytes: limit.bytes.div_ceil(self.views.len()),
             stop_at_mark: limit.stop_at_mark,
             paused: limit.paused.to_vec(),
         })?;
-        if was_quiet && !chunks.is_empty() {
+        if !chunks.is_empty() && std::mem::take(&mut self.was_quiet) {
             self.call_all(&SourceCall::ExpectRows)?;
         }
         (self.trouble.take_if(|_| chunks.is_empty())).map_or(Ok(chunks), Err)

@@ -20,15 +20,19 @@ const SHORTEST_INTERVAL_IF_EAGER: Duration = Duration::from_millis(250);
 /// The longest rest when quiet, and the shortest in a backlog.
 const USUAL_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
+/// New state is committed once each worker has this much, so the disk takes it while they go on.
+const GROWTH_PER_WORKER: usize = 96 << 20;
 
 /// The least and the most time between commits.
 pub(super) struct Pace {
     when_quiet: (Duration, Duration),
     in_backlog: (Duration, Duration),
+    /// The growth of the cached state that cuts a rest short.
+    growth: usize,
 }
 
 impl Pace {
-    pub fn by_cost(is_eager: bool) -> Self {
+    pub fn by_cost(is_eager: bool, workers: usize) -> Self {
         let shortest = match is_eager {
             true => SHORTEST_INTERVAL_IF_EAGER,
             false => SHORTEST_INTERVAL,
@@ -36,6 +40,7 @@ impl Pace {
         Self {
             when_quiet: (shortest, USUAL_INTERVAL),
             in_backlog: (USUAL_INTERVAL, LONGEST_INTERVAL),
+            growth: GROWTH_PER_WORKER * workers,
         }
     }
 
@@ -43,6 +48,7 @@ impl Pace {
         Self {
             when_quiet: (interval, interval),
             in_backlog: (interval, interval),
+            growth: usize::MAX,
         }
     }
 }
@@ -63,6 +69,8 @@ pub(super) struct Commits {
     ended: bool,
     last_started: Instant,
     rest: Duration,
+    /// The size of the cached state at the last commit.
+    cached: usize,
     pace: Pace,
 }
 
@@ -88,6 +96,7 @@ impl Commits {
             ended: false,
             last_started: Instant::now(),
             rest: Duration::ZERO,
+            cached: 0,
             pace,
         })
     }
@@ -102,8 +111,16 @@ impl Commits {
         due.filter(|_| self.in_flight.is_none())
     }
 
-    pub fn submit(&mut self, epoch: Epoch, saving: Duration) -> Result<()> {
+    /// Whether the state has outgrown the last commit. A commit may rewrite all of it, so the
+    /// growth must also be in proportion.
+    pub fn is_outgrown(&self, cached: usize) -> bool {
+        let growth = self.pace.growth.max(self.cached / 4);
+        self.in_flight.is_none() && cached.saturating_sub(self.cached) >= growth
+    }
+
+    pub fn submit(&mut self, epoch: Epoch, saving: Duration, cached: usize) -> Result<()> {
         self.wait()?;
+        self.cached = cached;
         self.last_started = Instant::now();
         self.in_flight = Some(saving);
         self.send(Task::Commit(Box::new(epoch)));

@@ -133,7 +133,7 @@ impl<'a> Driver<'a> {
         let clocks = Clocks::restore(&topology.clocks, &checkpoint.clocks, checkpoint.closing_to);
         let pace = match job.commit_interval {
             Some(interval) => Pace::fixed(interval),
-            None => Pace::by_cost(outputs.is_eager()),
+            None => Pace::by_cost(outputs.is_eager(), site.layout.0[0]),
         };
         Ok(Self {
             dataflow: Dataflow::start(blueprints, site)?,
@@ -294,10 +294,8 @@ impl<'a> Driver<'a> {
                     || self.wake_at.is_some_and(|time| time <= now_micros()));
         let paced = !self.schedule.batches();
         let overfull = self.outputs.is_overfull() || self.triage.is_overfull();
-        let due = self
-            .commits
-            .due(self.inputs.backlog)
-            .is_some_and(|due| due <= Instant::now());
+        let due = (self.commits.due(self.inputs.backlog)).is_some_and(|due| due <= Instant::now())
+            || self.commits.is_outgrown(self.cache.used());
 
         let evict = (has_work || !self.evicted) && (self.cache.is_over() || self.crew.is_crowded());
         let wants_commit = self.job.is_durable() && (at_mark || overfull || paced && due);
@@ -407,7 +405,7 @@ impl<'a> Driver<'a> {
             payloads: self.outputs.take(),
             set_aside: self.triage.take(),
         };
-        self.commits.submit(epoch, saving)
+        self.commits.submit(epoch, saving, self.cache.used())
     }
 
     fn publish(&self, slice: &Slice) {

@@ -73,7 +73,8 @@ pub(crate) fn tier(runs: &[&RunInfo]) -> Option<Range<usize>> {
             1
         };
         newer -= size(runs[*start]);
-        runs.len() - start >= patience as usize * MIN_RUNS
+        let narrow = runs[*start..].iter().filter(|run| run.is_narrow).count();
+        runs.len() - start - narrow / 2 >= patience as usize * MIN_RUNS
             && newer >= patience * GROWTH * size(runs[*start])
     })?;
     Some(start..runs.len())

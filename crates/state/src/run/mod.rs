@@ -131,6 +131,9 @@ pub(crate) struct RunInfo {
     /// How much of it replaces nothing in older runs. Unknown, and so zero, after a restart.
     #[serde(skip)]
     pub fresh_bytes: u64,
+    /// It holds the keys of one worker's cache, so the others' reads pass it by. Forgotten at a restart.
+    #[serde(skip)]
+    pub is_narrow: bool,
     /// It follows the rest of a manifest, where there is one.
     #[serde(skip)]
     pub origin: Option<Origin>,

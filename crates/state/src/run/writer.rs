@@ -122,6 +122,12 @@ impl RunWriter {
         self.end(true)
     }
 
+    /// As [`Self::finish_unsynced`], for the keys of one worker's cache.
+    pub(crate) fn finish_narrow(mut self) -> Result<Arc<Run>> {
+        self.info.is_narrow = true;
+        self.finish_unsynced()
+    }
+
     /// Counts bytes of the entries that replace nothing in older runs.
     pub(crate) fn add_fresh(&mut self, bytes: u64) {
         self.info.fresh_bytes += bytes;

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use parking_lot::{Mutex, RwLock};
+use rillway_keyed::order::{READ_AHEAD, read_ahead, sorted_by_key};
 use rillway_keyed::{Change, Delta, NEVER};
 
 use crate::error::Result;
@@ -13,14 +14,6 @@ use crate::run::{DueRange, Probe, RunWriter, hash};
 
 /// The memory that indexing and sorting take for each change.
 const ENTRY_OVERHEAD: usize = 48;
-/// How many changes are fetched from memory together.
-const READ_AHEAD: usize = 32;
-
-/// Fewer keys with one prefix than this, or keys that are alike for longer, are compared whole.
-const MANY_ALIKE: usize = 4;
-const DEEPEST_PREFIX: usize = 120;
-
-type Prefix = (u64, u64, u64);
 
 /// One delta.
 pub(super) struct Batch {
@@ -171,78 +164,22 @@ pub(super) fn write_sorted(memtables: &[Arc<Memtable>], writer: &mut RunWriter) 
         .iter()
         .flat_map(|m| m.batches.lock().clone())
         .collect();
-    let mut sorted = Vec::with_capacity(batches.iter().map(|batch| batch.delta.len()).sum());
-    sorted.extend(changes(&batches, 0).map(|(place, change)| (sort_prefix(change.key), place)));
     let key = |place: Place| place.of(&batches).key;
-    sort_by_prefixes(&mut sorted, 0, &batches);
-    writer.add_fresh(
-        batches
-            .iter()
-            .map(|batch| batch.delta.fresh_bytes() as u64)
-            .sum(),
-    );
-    let mut ready = Vec::with_capacity(READ_AHEAD);
-    for alike in sorted.chunk_by_mut(|a, b| a.0 == b.0) {
-        alike.sort_unstable_by_key(|(_, place)| (key(*place), *place));
-        for same in alike.chunk_by(|a, b| key(a.1) == key(b.1)) {
-            ready.push(same[same.len() - 1].1);
-            if ready.len() == READ_AHEAD {
-                write_scattered(&ready, &batches, writer)?;
-                ready.clear();
+    let sorted = sorted_by_key(changes(&batches, 0).map(|(place, _)| place), key);
+    let fresh = batches.iter().map(|batch| batch.delta.fresh_bytes() as u64);
+    writer.add_fresh(fresh.sum());
+    let mut last: Option<Change<'_>> = None;
+    for places in sorted.chunks(READ_AHEAD) {
+        let changes = Vec::from_iter(places.iter().map(|place| place.of(&batches)));
+        for change in &changes {
+            let value = change.value.unwrap_or_default();
+            read_ahead(change.key.iter().take(1).chain(value.iter().step_by(64)));
+        }
+        for change in changes {
+            if let Some(before) = last.replace(change).filter(|last| last.key != change.key) {
+                writer.push(before)?;
             }
         }
     }
-    write_scattered(&ready, &batches, writer)
-}
-
-/// Sorts by the key's bytes at `depth`, and where many share those, by the next ones. Entries
-/// with the same key end up together, with the same prefix.
-fn sort_by_prefixes(entries: &mut [(Prefix, Place)], depth: usize, batches: &[Arc<Batch>]) {
-    entries.sort_unstable_by_key(|(prefix, _)| *prefix);
-    let deeper = depth + size_of::<Prefix>();
-    for alike in entries.chunk_by_mut(|a, b| a.0 == b.0) {
-        if alike.len() >= MANY_ALIKE && deeper < DEEPEST_PREFIX {
-            for some in alike.chunks_mut(READ_AHEAD) {
-                read_prefixes(some, deeper, batches);
-            }
-            sort_by_prefixes(alike, deeper, batches);
-        }
-    }
-}
-
-/// Sets the prefixes of up to [`READ_AHEAD`] entries to their keys' bytes at `depth`.
-fn read_prefixes(entries: &mut [(Prefix, Place)], depth: usize, batches: &[Arc<Batch>]) {
-    let mut rests: [&[u8]; READ_AHEAD] = [&[]; READ_AHEAD];
-    for (rest, (_, place)) in rests.iter_mut().zip(entries.iter()) {
-        *rest = place.of(batches).key.get(depth..).unwrap_or_default();
-    }
-    let firsts = rests[..entries.len()]
-        .iter()
-        .filter_map(|rest| rest.first());
-    std::hint::black_box(firsts.fold(0_u8, |all, byte| all ^ byte));
-    for ((prefix, _), rest) in entries.iter_mut().zip(rests) {
-        *prefix = sort_prefix(rest);
-    }
-}
-
-/// Touching each cache line first lets the processor wait for all of them at once.
-fn write_scattered(places: &[Place], batches: &[Arc<Batch>], writer: &mut RunWriter) -> Result<()> {
-    let changes: Vec<Change<'_>> = places.iter().map(|place| place.of(batches)).collect();
-    for change in &changes {
-        let value = change.value.unwrap_or_default();
-        let lines = change.key.iter().take(1).chain(value.iter().step_by(64));
-        std::hint::black_box(lines.fold(0, |all, byte| all ^ byte));
-    }
-    changes
-        .into_iter()
-        .try_for_each(|change| writer.push(change))
-}
-
-/// The first 24 bytes of a key, which decide most comparisons without following a pointer.
-#[inline]
-pub(super) fn sort_prefix(key: &[u8]) -> Prefix {
-    let mut padded = [[0; 8]; 3];
-    let length = key.len().min(24);
-    padded.as_flattened_mut()[..length].copy_from_slice(&key[..length]);
-    padded.map(u64::from_be_bytes).into()
+    last.map_or(Ok(()), |change| writer.push(change))
 }

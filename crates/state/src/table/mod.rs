@@ -174,6 +174,21 @@ impl Table {
         self.merge_unsealed(epoch)
     }
 
+    /// Adds a run of `epoch` above its earlier writes.
+    fn add_run(&self, epoch: u64, run: Arc<Run>) -> Result<()> {
+        let mut state = self.0.shelf.state_for(self.0.generation)?;
+        let place = state.unsealed.partition_point(|layer| layer.epoch <= epoch);
+        let body = Body::Run(run);
+        state.unsealed.insert(place, Layer { epoch, body });
+        drop(state);
+        if place >= MAX_UNSEALED_RUNS {
+            // Only neighbouring runs are merged.
+            self.flush(|layer, _| layer.epoch == epoch, false)?;
+            self.merge_unsealed(epoch)?;
+        }
+        Ok(())
+    }
+
     /// Keeps reads quick through an epoch that is many times the memory. Only its writer may call
     /// this, since no seal can then be naming its runs.
     fn merge_unsealed(&self, epoch: u64) -> Result<()> {
@@ -238,6 +253,31 @@ impl Backing for Table {
         }
         drop(state);
         Ok(self.spill_if_needed(epoch)?)
+    }
+
+    fn write_sorted(
+        &self,
+        epoch: u64,
+        deltas: &mut dyn Iterator<Item = Delta>,
+    ) -> std::result::Result<(), BackingError> {
+        let mut writer = RunWriter::new(&self.0.store.segments, self.0.shelf.owner);
+        let mut last_key: Option<Vec<u8>> = None;
+        for delta in deltas {
+            let keys = delta.iter().map(|change| change.key);
+            let keys = last_key.as_deref().into_iter().chain(keys);
+            let is_in_order = keys.is_sorted_by(|a, b| a < b);
+            if delta.is_empty() || !is_in_order {
+                self.write(epoch, delta)?;
+                continue;
+            }
+            writer.add_fresh(delta.fresh_bytes() as u64);
+            delta.iter().try_for_each(|change| writer.push(change))?;
+            last_key = Some(delta.get(delta.len() - 1).key.to_vec());
+        }
+        if last_key.is_some() {
+            self.add_run(epoch, writer.finish_narrow()?)?;
+        }
+        Ok(())
     }
 
     fn get(

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rillway_keyed::order::sort_prefix;
 
-use super::memtable::sort_prefix;
 use crate::error::Result;
 use crate::run::{Access, Merge, Probe, Run, hash};
 use crate::shelf::Listing;

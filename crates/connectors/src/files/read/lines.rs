@@ -18,7 +18,7 @@ use super::stream::Piece;
 use crate::Result;
 use crate::files::FileFormat;
 use crate::files::store::Blob;
-use crate::records::{CHUNK_BYTES, Records};
+use crate::records::{CHUNK_BYTES, Records, Visitor};
 
 pub const BLOCK_BYTES: u64 = 4096;
 
@@ -27,6 +27,9 @@ pub const SMALL_RANGE: u64 = 64 << 10;
 
 /// Only a range's last line can be long, and this much of it shows that it is too long.
 const LONGEST_READ: u64 = (CHUNK_BYTES + MAX_RECORD_BYTES + 8) as u64;
+
+/// Lines of JSON gain from being decoded together once this many are alike.
+const WORTHWHILE_LINES: usize = 8;
 
 /// What the ranges of one file share.
 pub struct TextFile {
@@ -135,6 +138,25 @@ impl TextRange {
         blob.read(range.start..range.end.min(range.start + LONGEST_READ))
     }
 
+    fn with_text(&self, read: impl FnOnce(&[u8])) -> Result<()> {
+        thread_local!(static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+        let mut buffer = BUFFER.take();
+        let text = match &self.content {
+            Content::Read(text) => &text[..],
+            Content::Unread(blob, length) => {
+                buffer.resize(buffer.len().max(*length), 0);
+                blob.read_into(self.offset, &mut buffer[..*length])
+                    .map_err(|error| self.file.facts.failure(&error))?;
+                &buffer[..*length]
+            }
+        };
+        read(text);
+        if buffer.len() <= 2 * CHUNK_BYTES {
+            BUFFER.set(buffer);
+        }
+        Ok(())
+    }
+
     fn visit_records(&self, text: &[u8], mut visit: impl FnMut(Option<&[u8]>)) {
         let file = &*self.file;
         let FileFormat::Text(options) = &file.facts.table.format else {
@@ -173,22 +195,27 @@ impl Records for TextRange {
     }
 
     fn each(&self, visit: impl FnMut(Option<&[u8]>)) -> Result<()> {
-        thread_local!(static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-        let mut buffer = BUFFER.take();
-        let text = match &self.content {
-            Content::Read(text) => &text[..],
-            Content::Unread(blob, length) => {
-                buffer.resize(buffer.len().max(*length), 0);
-                blob.read_into(self.offset, &mut buffer[..*length])
-                    .map_err(|error| self.file.facts.failure(&error))?;
-                &buffer[..*length]
-            }
-        };
-        self.visit_records(text, visit);
-        if buffer.len() <= 2 * CHUNK_BYTES {
-            BUFFER.set(buffer);
+        self.with_text(|text| self.visit_records(text, visit))
+    }
+
+    fn visit(&self, visitor: &mut impl Visitor) -> Result<()> {
+        if self.places.is_some() || !matches!(self.file.format, Format::Json) {
+            return self.each(|value| visitor.record(value));
         }
-        Ok(())
+        self.with_text(|mut text| {
+            // The fewer lines the visitor takes together, the more bytes it gets singly in between.
+            let mut singly = 0;
+            while !text.is_empty() {
+                let line_break = text.get(singly..).and_then(|rest| memchr(b'\n', rest));
+                let some;
+                (some, text) = text.split_at(line_break.map_or(text.len(), |at| singly + at + 1));
+                self.visit_records(some, |value| visitor.record(value));
+                singly = match visitor.json_lines(&mut text) {
+                    ..WORTHWHILE_LINES => (2 * some.len()).min(SMALL_RANGE as usize),
+                    _ => 0,
+                };
+            }
+        })
     }
 
     fn metadata(&self, key: &str, count: usize) -> ArrayRef {

@@ -90,8 +90,8 @@ impl Post {
     fn hand_over(&self, journal: &Journal) -> io::Result<Output> {
         let is_enough = journal.length >= ENOUGH_BYTES.min(self.shape.roll_bytes / 8);
         let (mut output, Folder { store, root, .. }) = (Output::default(), &self.table.folder);
-        for (number, (folder, pieces)) in journal.files().into_iter().enumerate() {
-            let folder = folder.to_owned();
+        for (number, file) in journal.files().into_iter().enumerate() {
+            let (folder, pieces) = (file.folder.to_owned(), file.pieces);
             if !is_enough {
                 for piece in pieces {
                     let (folder, bytes) = (folder.clone(), journal.read(piece)?);

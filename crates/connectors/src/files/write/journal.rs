@@ -5,16 +5,17 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+use super::bulk::{self, Bulk};
 use super::encoder::{Draft, Output, Piece};
+use super::place::{Place, damaged};
 use super::shape::Shape;
 use crate::Marker;
-use crate::files::store::{invalid, sync_parent, unless_missing};
+use crate::files::store::{sync_parent, unless_missing};
 
 /// Past either, the journal rolls however small its files will be.
 const MAX_BYTES: u64 = 2 << 30;
@@ -36,20 +37,25 @@ struct Head {
     pieces: Vec<(String, u64)>,
     #[serde(default)]
     drafts: Vec<Draft>,
-}
-
-/// Where a piece is in the file. The checksum is held only in memory, and lets a roll check the
-/// pieces in its own order as it reads them.
-pub struct Place {
-    offset: u64,
-    bytes: u64,
-    checksum: u64,
+    /// By folder: what the commit has added to files beside the journal.
+    #[serde(default)]
+    bulk: BTreeMap<String, Bulk>,
 }
 
 #[derive(Default)]
 struct FolderPieces {
+    /// The folder's first rows.
+    bulk: Option<Bulk>,
     places: Vec<Place>,
     bytes: u64,
+}
+
+/// A file that a roll makes.
+pub struct Planned<'a> {
+    pub folder: &'a str,
+    /// Its start, which is written already.
+    pub bulk: Option<&'a Bulk>,
+    pub pieces: &'a [Place],
 }
 
 pub struct Journal {
@@ -62,6 +68,7 @@ pub struct Journal {
     folders: BTreeMap<String, FolderPieces>,
     pieces: usize,
     fullest: u64,
+    bulk_bytes: u64,
 }
 
 impl Journal {
@@ -88,6 +95,7 @@ impl Journal {
             folders: BTreeMap::new(),
             pieces: 0,
             fullest: 0,
+            bulk_bytes: 0,
         }
     }
 
@@ -109,12 +117,55 @@ impl Journal {
     }
 
     /// Returns once the commit is durable.
-    pub fn append(&mut self, output: &Output, marker: Marker) -> io::Result<()> {
-        self.append_unsynced(output, marker)?;
+    pub fn append(&mut self, spool: &Path, mut output: Output, marker: Marker) -> io::Result<()> {
+        let bulk = self.write_bulk(spool, &output.pieces)?;
+        (output.pieces).retain(|piece| !bulk.contains_key(&piece.folder));
+        self.write_commit(&output, bulk, marker)?;
         self.file.sync_data()
     }
 
+    /// A folder's rows keep their order, so once some are in the journal the others follow them.
+    fn write_bulk(&self, spool: &Path, pieces: &[Piece]) -> io::Result<BTreeMap<String, Bulk>> {
+        let (shape, mut added) = (&self.opening.shape, BTreeMap::new());
+        let Some(header) = shape.plain_header() else {
+            return Ok(added);
+        };
+        let mut by_folder: BTreeMap<&str, Vec<&[u8]>> = BTreeMap::new();
+        for Piece { folder, bytes } in pieces {
+            by_folder.entry(folder).or_default().push(bytes);
+        }
+        let (blank, mut next_number) = (FolderPieces::default(), self.folders.len());
+        for (name, mut pieces) in by_folder {
+            let folder = self.folders.get(name).unwrap_or(&blank);
+            let bytes: u64 = pieces.iter().map(|piece| piece.len() as u64).sum();
+            let is_one_file = (folder.bytes + bytes) / shape.roll_bytes < 2;
+            if bytes < bulk::LEAST_BYTES || !is_one_file || !folder.places.is_empty() {
+                continue;
+            }
+            let first = Bulk {
+                number: next_number,
+                places: Vec::new(),
+            };
+            if folder.bulk.is_none() {
+                pieces.insert(0, header);
+                next_number += 1;
+            }
+            let bulk = folder.bulk.as_ref().unwrap_or(&first);
+            added.insert(name.into(), bulk.append(spool, pieces.iter().map(Ok))?);
+        }
+        Ok(added)
+    }
+
     pub fn append_unsynced(&mut self, output: &Output, marker: Marker) -> io::Result<()> {
+        self.write_commit(output, BTreeMap::new(), marker)
+    }
+
+    fn write_commit(
+        &mut self,
+        output: &Output,
+        bulk: BTreeMap<String, Bulk>,
+        marker: Marker,
+    ) -> io::Result<()> {
         let Output { pieces, drafts } = output;
         let describe = |piece: &Piece| (piece.folder.clone(), piece.bytes.len() as u64);
         let head = Head {
@@ -122,6 +173,7 @@ impl Journal {
             marker,
             pieces: pieces.iter().map(describe).collect(),
             drafts: drafts.clone(),
+            bulk,
         };
         let json = serde_json::to_vec(&head)?;
         let length = (json.len() as u64).to_le_bytes();
@@ -146,6 +198,16 @@ impl Journal {
         self.marker = head.marker;
         self.drafts.extend(head.drafts);
         self.pieces += head.pieces.len();
+        for (folder, added) in head.bulk {
+            let folder = self.folders.entry(folder).or_default();
+            self.bulk_bytes += added.length() - folder.bytes;
+            folder.bytes = added.length();
+            self.fullest = self.fullest.max(folder.bytes);
+            match &mut folder.bulk {
+                Some(bulk) => bulk.places.extend(added.places),
+                none => *none = Some(added),
+            }
+        }
         self.length += 8 + head_bytes;
         for ((folder, bytes), checksum) in head.pieces.into_iter().zip(checksums) {
             let folder = self.folders.entry(folder).or_default();
@@ -164,18 +226,18 @@ impl Journal {
     pub fn is_full(&self) -> bool {
         let roll_bytes = self.opening.shape.roll_bytes;
         self.fullest >= roll_bytes
-            || self.length >= MAX_BYTES.max(roll_bytes)
+            || self.length + self.bulk_bytes >= MAX_BYTES.max(roll_bytes)
             || self.pieces >= MAX_PIECES
             || !self.drafts.is_empty()
     }
 
-    /// The files that it makes: the folder and the pieces of each. A folder's files are of about
-    /// one size, so that no small remainder is left.
-    pub fn files(&self) -> Vec<(&str, &[Place])> {
+    /// A folder's files are of about one size, so that no small remainder is left.
+    pub fn files(&self) -> Vec<Planned<'_>> {
         let mut files = Vec::new();
         for (name, folder) in &self.folders {
             let share = folder.bytes / (folder.bytes / self.opening.shape.roll_bytes).max(1);
-            let mut gathered = 0;
+            let mut bulk = folder.bulk.as_ref();
+            let mut gathered = bulk.map_or(0, Bulk::length);
             let fills_a_file = |piece: &Place| {
                 gathered += piece.bytes;
                 let is_full = gathered >= share;
@@ -183,7 +245,12 @@ impl Journal {
                 is_full
             };
             let shares = folder.places.split_inclusive(fills_a_file);
-            files.extend(shares.map(|pieces| (name.as_str(), pieces)));
+            let bulk_alone = folder.places.is_empty().then_some(&[][..]);
+            files.extend(shares.chain(bulk_alone).map(|pieces| Planned {
+                folder: name,
+                bulk: bulk.take(),
+                pieces,
+            }));
         }
         files
     }
@@ -197,12 +264,7 @@ impl Journal {
     }
 
     pub fn read(&self, piece: &Place) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; piece.bytes as usize];
-        match self.file.read_exact_at(&mut bytes, piece.offset) {
-            Ok(()) if xxh3_64(&bytes) == piece.checksum => Ok(bytes),
-            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
-            _ => Err(damaged()),
-        }
+        piece.read(&self.file)
     }
 }
 
@@ -237,8 +299,4 @@ fn read_commit(reader: &mut impl Read) -> io::Result<Option<(Head, u64, Vec<u64>
         false if reader.read(&mut [0])? > 0 => Err(damaged()),
         false => Ok(None),
     }
-}
-
-fn damaged() -> io::Error {
-    invalid("the output that waits in the data directory's spool/ is damaged. Restore a backup")
 }

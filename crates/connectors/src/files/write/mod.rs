@@ -1,9 +1,11 @@
 //! The sink. Each commit is appended to a journal in the data directory. A roll turns the journal
 //! into whole files, which then appear in the table's folder.
 
+mod bulk;
 mod deputy;
 mod encoder;
 mod journal;
+mod place;
 mod roll;
 mod shape;
 mod sink;

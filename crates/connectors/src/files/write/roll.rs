@@ -1,13 +1,15 @@
 //! Files that are written and named, and wait in the spool to be published.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::bulk;
 use super::encoder::Draft;
-use super::journal::Journal;
+use super::journal::{Journal, Planned};
 use crate::files::listing::Folder;
 use crate::files::store::{remove_if_present, replace_file, sync_parent, unless_missing};
 use crate::{Marker, in_parallel};
@@ -28,6 +30,9 @@ pub struct Roll {
     /// The workers' files: their hidden names, and those that they get.
     #[serde(default)]
     drafts: Vec<(String, PathBuf)>,
+    /// The files that began as bulk, with their numbers as such.
+    #[serde(default)]
+    bulk: BTreeMap<usize, usize>,
 }
 
 impl Roll {
@@ -39,19 +44,27 @@ impl Roll {
             Path::new(folder).join(format!("part-{epoch:010}-{token:016x}-{label}.{extension}"))
         };
         let planned = Vec::from_iter(journal.files().into_iter().enumerate());
-        in_parallel(FILES_AT_ONCE, &planned, |&(number, (_, pieces))| {
-            journal.write_file(pieces, &staged(spool, number))?;
+        in_parallel(FILES_AT_ONCE, &planned, |(number, file)| {
+            match file.bulk {
+                Some(bulk) => {
+                    bulk.verify(spool)?;
+                    bulk.append(spool, file.pieces.iter().map(|piece| journal.read(piece)))?;
+                }
+                None => journal.write_file(file.pieces, &staged(spool, *number))?,
+            }
             rillway_failpoint::reach("roll.staged_one")
         })?;
         let files = (planned.iter())
-            .map(|&(number, (folder, _))| path(folder, &format!("{number:04}")))
+            .map(|(number, file)| path(file.folder, &format!("{number:04}")))
             .collect();
+        let as_bulk = |(number, file): &(usize, Planned)| Some((*number, file.bulk?.number));
         let named = |draft: &Draft| (draft.hidden.clone(), path(&draft.folder, &draft.label));
         let roll = Self {
             after: journal.opening.after,
             marker: journal.marker,
             files,
             drafts: journal.drafts.iter().map(named).collect(),
+            bulk: planned.iter().filter_map(as_bulk).collect(),
         };
         replace_file(&spool.join(RECORD), &serde_json::to_vec(&roll)?)?;
         Ok(roll)
@@ -69,7 +82,11 @@ impl Roll {
         for (number, file) in self.files.iter().enumerate() {
             let transit = format!("{OWN_FOLDER}/_copy-{:016x}-{number}", self.marker.token);
             let (transit, path) = (to.root.join(transit), to.root.join(file));
-            to.store.publish(&staged(spool, number), &transit, &path)?;
+            let ready = match self.bulk.get(&number) {
+                Some(&number) => bulk::path(spool, number),
+                None => staged(spool, number),
+            };
+            to.store.publish(&ready, &transit, &path)?;
             rillway_failpoint::reach("roll.published_one")?;
         }
         for (hidden, file) in &self.drafts {

@@ -105,6 +105,11 @@ impl Shape {
         Ok(shape)
     }
 
+    /// The header of a file that is nothing but that and its pieces.
+    pub fn plain_header(&self) -> Option<&[u8]> {
+        (self.text_header.as_deref()).filter(|_| self.compression == Compression::Uncompressed)
+    }
+
     /// A type that Parquet refuses must be found before its rows are committed.
     fn try_parquet(&self, schema: SchemaRef) -> io::Result<()> {
         let fields = schema.fields().iter();

@@ -9,12 +9,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::cannot_be_written;
 use super::deputy::{FileDeputy, remove_drafts};
 use super::encoder::{FileEncoder, Output};
 use super::journal::{Journal, Opening};
 use super::roll::{OWN_FOLDER, Roll};
 use super::shape::Shape;
+use super::{bulk, cannot_be_written};
 use crate::files::FileTable;
 use crate::files::listing::Folder;
 use crate::files::store::{create_folder, invalid, remove_if_present, sync_parent};
@@ -143,6 +143,7 @@ impl FileSink {
             Some(open) => open,
             None => {
                 create_folder(&self.spool)?;
+                bulk::remove_all(&self.spool)?;
                 let opening = Opening {
                     after: self.rolled,
                     shape: self.shape.clone(),
@@ -151,7 +152,7 @@ impl FileSink {
                 self.journal.insert((journal, Instant::now()))
             }
         };
-        journal.append(&output, marker)?;
+        journal.append(&self.spool, output, marker)?;
         Ok(journal.is_full())
     }
 

@@ -7,6 +7,7 @@
 use jiter::Jiter;
 
 use super::read::Reader;
+use crate::MAX_RECORD_BYTES;
 use crate::columns::scalar::Integer;
 use crate::columns::{Column, Members, Values};
 use crate::scan::{plain_integer, plain_string};
@@ -33,33 +34,75 @@ impl Layout {
     /// Appends the record's row, or returns false and appends nothing.
     #[inline]
     pub fn replay(&self, record: &[u8], members: &mut Members) -> bool {
+        let at_end = |rest: &[u8]| rest.is_empty().then_some(0);
+        self.replay_front(record, members, |_| true, at_end)
+            .is_some()
+    }
+
+    /// Appends the rows of the leading lines that fit, and takes those lines off `text`. Each ends
+    /// where its layout does, which spares a search for the line breaks.
+    pub fn replay_lines(&self, text: &mut &[u8], members: &mut Members) {
+        let is_one_line = |value: &[u8]| !value.contains(&b'\n');
+        let at_break = |rest: &[u8]| match rest {
+            [b'\n', ..] => Some(1),
+            [b'\r', b'\n', ..] => Some(2),
+            _ => None,
+        };
+        loop {
+            let front = &text[..text.len().min(MAX_RECORD_BYTES)];
+            let Some(length) = self.replay_front(front, members, is_one_line, at_break) else {
+                return;
+            };
+            *text = &text[length..];
+        }
+    }
+
+    /// Returns the length of the record at the front of `text`, with what `terminator` finds after it.
+    #[inline(always)]
+    fn replay_front(
+        &self,
+        text: &[u8],
+        members: &mut Members,
+        allows: impl Fn(&[u8]) -> bool,
+        terminator: impl Fn(&[u8]) -> Option<usize>,
+    ) -> Option<usize> {
         if self.steps.is_empty() {
-            return false;
+            return None;
         }
-        if self.read_values(record, &mut members.columns).is_none() {
+        let rest = self.read_values(text, &mut members.columns, allows);
+        let Some(length) = rest.and_then(|rest| Some(text.len() - rest.len() + terminator(rest)?))
+        else {
             members.truncate(members.rows);
-            return false;
-        }
+            return None;
+        };
         for &field in &self.absent_fields {
             members.columns[field].push_null();
         }
         members.rows += 1;
-        true
+        Some(length)
     }
 
-    #[inline]
-    fn read_values(&self, mut rest: &[u8], columns: &mut [Column]) -> Option<()> {
+    /// `allows` judges the text of each value that is not plain.
+    #[inline(always)]
+    fn read_values<'a>(
+        &self,
+        mut rest: &'a [u8],
+        columns: &mut [Column],
+        allows: impl Fn(&[u8]) -> bool,
+    ) -> Option<&'a [u8]> {
         for step in &self.steps {
             rest = step.before.strip_from(rest)?;
+            let is_allowed = |after: &&[u8]| allows(&rest[..rest.len() - after.len()]);
             rest = match step.field {
                 Some(field) => {
                     let column = &mut columns[field];
-                    read_plain(rest, column).or_else(|| read_any(rest, column))?
+                    read_plain(rest, column)
+                        .or_else(|| read_any(rest, column).filter(is_allowed))?
                 }
-                None => skip_plain(rest).or_else(|| skip_any(rest))?,
+                None => skip_plain(rest).or_else(|| skip_any(rest).filter(is_allowed))?,
             };
         }
-        self.ending.strip_from(rest)?.is_empty().then_some(())
+        self.ending.strip_from(rest)
     }
 
     /// Notes a good record that did not fit, and now and then adopts its layout.

@@ -63,6 +63,16 @@ impl Decoder {
         }
     }
 
+    /// Takes whole lines off the front of `text` for as long as they are laid out like the earlier
+    /// records, which were single lines too. Returns how many rows that appends.
+    pub fn push_alike_lines(&mut self, text: &mut &[u8]) -> usize {
+        let before = self.root.len();
+        if let Values::Struct(members) = &mut self.root.values {
+            self.layout.replay_lines(text, members);
+        }
+        self.root.len() - before
+    }
+
     pub fn push_null(&mut self) {
         self.root.push_null();
     }

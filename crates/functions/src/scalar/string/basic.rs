@@ -1,11 +1,11 @@
-//! Joining, cutting, padding and changing case.
+//! Joining, cutting and padding.
 
 use std::ops::Range;
 
 use datafusion::functions::{string as core, unicode};
 use datafusion_spark::function::string as spark;
 
-use super::{byte_offset, string_or_binary};
+use super::{byte_offset, case, string_or_binary};
 use crate::scalar::collection::array;
 use crate::scalar::lists::items;
 use crate::scalar::prelude::*;
@@ -39,12 +39,8 @@ pub const FUNCTIONS: &[Function] = &[
     function("bit_length(str)", "The number of bits.", |c| {
         byte_length(c, 8)
     }),
-    function("upper|ucase(str)", "In upper case.", |c| {
-        c.taking(&[STRING])?.library(core::upper(), STRING)
-    }),
-    function("lower|lcase(str)", "In lower case.", |c| {
-        c.taking(&[STRING])?.library(core::lower(), STRING)
-    }),
+    function("upper|ucase(str)", "In upper case.", case::upper),
+    function("lower|lcase(str)", "In lower case.", case::lower),
     function(
         "initcap(str)",
         "With a capital after each space, and the rest in lower case.",

@@ -1,6 +1,7 @@
 //! Functions of strings. Positions count characters, from 1.
 
 pub mod basic;
+mod case;
 pub mod format;
 pub mod java_regex;
 pub mod regex;

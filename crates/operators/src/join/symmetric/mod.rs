@@ -231,7 +231,13 @@ impl Operator for SymmetricJoin {
     }
 
     fn save(&mut self, epoch: u64) -> Result<()> {
-        self.trees.save(epoch)
+        self.trees.save(epoch)?;
+        // A table that is looked up is there to be read, and rows that expire will be.
+        let piles_up = |side: &Side| side.spec.kept && side.spec.expires.is_empty();
+        if self.sides.iter().all(piles_up) {
+            self.trees.shed();
+        }
+        Ok(())
     }
 
     fn evict(&mut self) {
