@@ -200,6 +200,45 @@ def test_damaged_rows_that_wait_are_not_published(server: Server, restarts: bool
     assert visible(server.home / "out") == []
 
 
+def write_in_bulk_and_singly(server: Server) -> list[str]:
+    """Leaves two large commits and a small one in the spool, and returns their lines."""
+    copy_into(server, files("out", "csv", "header = 'true'"), "word STRING")
+    words = ["a" * 3_000_000, "b" * 3_000_000, "c"]
+    for count, word in enumerate(words, 1):
+        server.run(f"INSERT INTO source SELECT repeat('{word[0]}', {len(word)})")
+        server.wait_for_status("copy", rows_out=count)
+    return ["word", *words]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_large_commits_are_written_once_and_keep_their_order(
+    server: Server, restarts: bool
+) -> None:
+    lines = write_in_bulk_and_singly(server)
+    [bulk] = server.data_dir.glob("spool/*/bulk-*")
+    written = bulk.stat().st_ino
+    if restarts:
+        server.kill()
+        with bulk.open("a") as file:
+            file.write("the start of a commit that the crash cut short")
+        server.start()
+    server.run("FLUSH")
+    [published] = visible(server.home / "out")
+    assert published.read_text().splitlines() == lines and published.stat().st_ino == written
+
+
+@pytest.mark.parametrize("damage", ["changed", "cut", "removed"])
+def test_damaged_large_commits_are_not_published(server: Server, damage: str) -> None:
+    write_in_bulk_and_singly(server)
+    [bulk] = server.data_dir.glob("spool/*/bulk-*")
+    whole = bulk.read_bytes()
+    bulk.unlink()
+    if damage != "removed":
+        bulk.write_bytes(whole[:-9] if damage == "cut" else whole.replace(b"b", b"d", 1))
+    assert "spool/ is damaged" in str(server.error("FLUSH"))
+    assert visible(server.home / "out") == []
+
+
 def test_a_file_in_the_way_fails_the_query_and_loses_nothing(server: Server) -> None:
     obstacle = write(server.home / "out", "not a folder")
     copy_into(server, files("out", "json"))

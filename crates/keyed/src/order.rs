@@ -48,6 +48,18 @@ pub fn read_ahead<'a>(bytes: impl Iterator<Item = &'a u8>) {
     std::hint::black_box(bytes.fold(0, |all, byte| all ^ byte));
 }
 
+/// Starts fetching a value from memory, on processors that can be asked to.
+#[inline]
+pub fn prefetch<T: ?Sized>(value: &T) {
+    let address = std::ptr::from_ref(value).cast::<i8>();
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, which changes nothing and never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address, std::arch::x86_64::_MM_HINT_T0)
+    };
+    let _ = address;
+}
+
 /// The first 24 bytes of a key, which decide most comparisons without following a pointer.
 #[inline]
 pub fn sort_prefix(key: &[u8]) -> Prefix {

@@ -170,4 +170,31 @@ proptest! {
         let alone: Vec<_> = records.iter().flat_map(|record| decode(&[record], &options, permissive)).collect();
         prop_assert_eq!(decode(&records, &options, permissive), alone);
     }
+
+    #[test]
+    fn lines_decode_alike_together_and_singly(
+        records in prop::collection::vec(record(), 1..20),
+        line_break in "\r?\n",
+        cut in any::<prop::sample::Index>(),
+    ) {
+        let mut text = records.join(line_break.as_bytes());
+        // JSON allows a line break here, but a record does not.
+        let places = Vec::from_iter(memchr::memmem::find_iter(&text, b"[{").map(|at| at + 1));
+        if !places.is_empty() {
+            text.insert(*cut.get(&places), b'\n');
+        }
+        let rows = |together: bool| {
+            let options = DecodeOptions::for_table(Tz::UTC);
+            let (mut decoder, mut rest) = (Decoder::new(&row_type(), &options).unwrap(), &text[..]);
+            while !rest.is_empty() {
+                decoder.push_permissive(crate::lines(rest).next().unwrap().1);
+                rest = memchr::memchr(b'\n', rest).map_or(&[], |at| &rest[at + 1..]);
+                if together {
+                    decoder.push_alike_lines(&mut rest);
+                }
+            }
+            decoder.finish().unwrap()
+        };
+        prop_assert_eq!(rows(true).to_data(), rows(false).to_data());
+    }
 }

@@ -3,7 +3,7 @@
 use super::due::{DueQueue, Uncached};
 use super::sweep::ENTRY_BYTES;
 use super::{Cache, KeyIndex, Slot, SlotState, write_value};
-use crate::order::{READ_AHEAD, read_ahead, sorted_by_key};
+use crate::order::{READ_AHEAD, prefetch, read_ahead, sorted_by_key};
 use crate::{BackingError, Delta, NEVER};
 
 /// A large save goes down in pieces, so that no buffer doubles to its full size.
@@ -12,7 +12,7 @@ const DELTA_BYTES: usize = 450 << 10;
 /// Low in tests, so that they do so.
 const LARGE_SAVE_BYTES: usize = if cfg!(test) { 400 } else { 16 << 20 };
 /// A smaller cache is kept whole.
-const LEAST_TO_SHED: usize = 32 << 20;
+const LEAST_TO_SHED: usize = if cfg!(test) { 0 } else { 32 << 20 };
 /// A cache is shed only if it holds this many times what the reads of its keys would cost.
 const SHEDDING_GAIN: usize = 8;
 
@@ -53,8 +53,7 @@ impl<S: SlotState> Cache<S> {
                 return;
             }
             if done % READ_AHEAD == 0 {
-                let coming = unsaved[done..].iter().take(READ_AHEAD);
-                read_ahead(coming.filter_map(|&slot| self.index.key(slot).first()));
+                self.expect(&unsaved[done..unsaved.len().min(done + READ_AHEAD)]);
             }
             stored_key.clear();
             stored_key.extend_from_slice(self.index.key(slot));
@@ -75,6 +74,14 @@ impl<S: SlotState> Cache<S> {
             self.mark_saved(slot);
         }
         *unsaved = &[];
+    }
+
+    fn expect(&self, slots: &[Slot]) {
+        for &slot in slots {
+            prefetch(&self.entries[slot as usize]);
+        }
+        self.state.expect(slots);
+        read_ahead(slots.iter().filter_map(|&slot| self.index.key(slot).last()));
     }
 
     fn mark_saved(&mut self, slot: Slot) {

@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::order::prefetch;
 use crate::{BackingError, Slot};
 
 /// State addressed by slot. A slot is blank until it is loaded or changed.
@@ -14,6 +15,9 @@ pub trait SlotState {
 
     /// Makes a slot blank.
     fn reset(&mut self, slot: Slot);
+
+    /// Is told which slots are about to be stored, so that it can fetch them together.
+    fn expect(&self, _slots: &[Slot]) {}
 
     /// Appends the slot's stored form.
     fn store(&mut self, slot: Slot, bytes: &mut Vec<u8>);
@@ -93,6 +97,10 @@ impl<T: Value> SlotState for Values<T> {
 
     fn reset(&mut self, slot: Slot) {
         *self.get_mut(slot) = T::default();
+    }
+
+    fn expect(&self, slots: &[Slot]) {
+        slots.iter().for_each(|&slot| prefetch(self.get(slot)));
     }
 
     fn store(&mut self, slot: Slot, bytes: &mut Vec<u8>) {

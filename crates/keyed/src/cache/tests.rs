@@ -153,3 +153,27 @@ fn key_groups_are_pinned_and_even() {
         "{shares:?}"
     );
 }
+
+#[test]
+fn large_values_are_shed_unless_they_are_due_or_were_read_back() {
+    let keys = Vec::from_iter((0..100_u8).map(|key| [key]));
+    let filled = |due: i64| {
+        let home = cache(&Arc::default(), 0, 0).home;
+        let mut subject: Cache<Values<Vec<u8>>> = Cache::new(Values::default(), home);
+        for slot in subject.open(keys.iter().map(|key| &key[..])).unwrap() {
+            subject.get_mut(slot).resize(4000, 7);
+            subject.set_due(slot, due);
+        }
+        subject.save(0).unwrap();
+        subject.shed();
+        subject
+    };
+    assert!(filled(5).memory() > 400_000);
+    let mut subject = filled(NEVER);
+    assert_eq!(subject.memory(), 0);
+    for slot in subject.find(keys.iter().map(|key| &key[..])).unwrap() {
+        assert_eq!(*subject.get(slot.unwrap()), [7; 4000]);
+    }
+    subject.shed();
+    assert!(subject.memory() > 400_000);
+}

@@ -3,6 +3,7 @@
 //! Each is a B-tree whose pages are entries of the keyed cache. Most keys fit in their root page.
 //! For the others, a change reads and saves one path, however many rows the key has.
 
+use rillway_keyed::order::prefetch;
 use rillway_keyed::{BackingError, Cache, NEVER, Slot, SlotState, Values};
 
 use super::page::{FIRST, Page, Tally};
@@ -351,6 +352,14 @@ impl SlotState for Pages {
 
     fn reset(&mut self, slot: Slot) {
         self.edit(slot, std::mem::take);
+    }
+
+    fn expect(&self, slots: &[Slot]) {
+        for &slot in slots {
+            // The processor follows a longer page by itself.
+            let lines = self.pages[slot as usize].as_bytes().iter().step_by(64);
+            lines.take(6).for_each(prefetch);
+        }
     }
 
     fn store(&mut self, slot: Slot, bytes: &mut Vec<u8>) {

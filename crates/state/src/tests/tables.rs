@@ -47,6 +47,25 @@ fn write_randomly(rng: &mut StdRng, table: &Table, epoch: u64, model: &mut Model
         model.insert(key, (value, due));
     }
     table.write(epoch, delta).unwrap();
+    if rng.random_ratio(1, 4) {
+        rewrite_sorted(rng, table, epoch, model);
+    }
+}
+
+/// Changes many keys at once, in deltas of which one may be out of order.
+fn rewrite_sorted(rng: &mut StdRng, table: &Table, epoch: u64, model: &mut Model) {
+    let mut deltas = vec![Delta::default()];
+    for (key, (value, due)) in model.iter_mut().step_by(rng.random_range(1..9)) {
+        value.push(rng.random());
+        let delta = deltas.last_mut().unwrap();
+        delta.put(key, *due, |out| out.extend(&*value));
+        if delta.len() == 50 {
+            deltas.push(Delta::default());
+        }
+    }
+    let swapped = rng.random_range(0..deltas.len());
+    deltas.swap(swapped, swapped.saturating_sub(rng.random_range(0..2)));
+    table.write_sorted(epoch, &mut deltas.into_iter()).unwrap();
 }
 
 fn compare_reads(rng: &mut StdRng, table: &Table, model: &Model) {

@@ -59,3 +59,14 @@ impl Letters {
         Some(())
     }
 }
+
+#[test]
+fn letters_change_as_whole_texts_do() {
+    for whole in [str::to_lowercase, str::to_uppercase] {
+        let mut letters = Letters::new(whole);
+        for letter in ('\u{80}'..'\u{20000}').flat_map(|letter| [letter; 2]) {
+            let (text, mut out) = (format!("é{letter}"), String::new());
+            assert!(letters.write(&text, &mut out).is_none() || out == whole(&text));
+        }
+    }
+}
