@@ -12,7 +12,7 @@ const DELTA_BYTES: usize = 450 << 10;
 /// Low in tests, so that they do so.
 const LARGE_SAVE_BYTES: usize = if cfg!(test) { 400 } else { 16 << 20 };
 /// A smaller cache is kept whole.
-const LEAST_TO_SHED: usize = if cfg!(test) { 0 } else { 32 << 20 };
+const LEAST_TO_SHED: usize = if cfg!(test) { 32 << 10 } else { 32 << 20 };
 /// A cache is shed only if it holds this many times what the reads of its keys would cost.
 const SHEDDING_GAIN: usize = 8;
 
