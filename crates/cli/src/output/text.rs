@@ -50,7 +50,9 @@ pub fn width(text: &str) -> usize {
 pub fn printable(text: &str) -> Cow<'_, str> {
     let acts =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(acts) {
+    // Without an early exit, this compiles to vector instructions.
+    let is_plain = (text.bytes()).fold(true, |all, byte| all & (b' '..=b'~').contains(&byte));
+    if is_plain || !text.contains(acts) {
         return text.into();
     }
     let mut safe = String::with_capacity(text.len());
