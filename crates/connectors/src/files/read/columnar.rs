@@ -53,6 +53,8 @@ pub type Batches = Box<dyn Iterator<Item = io::Result<RecordBatch>>>;
 
 /// How many times its budget a step takes in decoded bytes, since a group is best decoded whole.
 const STEP_EXCESS: u64 = 8;
+/// A narrow row counts as this much. A step of millions would keep windows open and commits apart.
+const LEAST_ROW_BYTES: u64 = 64;
 
 pub fn open_columnar(format: &FileFormat, blob: &Blob) -> io::Result<Box<dyn Columnar>> {
     guarded(|| match format {
@@ -196,7 +198,9 @@ impl Reader for ColumnarReader {
             self.fetched = (self.row < end).then(|| (group, fetched.clone()));
             // A step then holds few files open, and has a few chunks for each worker.
             let least = blob.size().min(4 * SMALL_RANGE);
-            let size = (decoded / slices / STEP_EXCESS).clamp(least, 4 * CHUNK_BYTES as u64);
+            let size = (decoded / slices / STEP_EXCESS)
+                .max((rows.end - rows.start).saturating_mul(LEAST_ROW_BYTES))
+                .clamp(least, 4 * CHUNK_BYTES as u64);
             taken += size;
             chunks.push(Arc::new(Slice {
                 file: self.file.clone(),
