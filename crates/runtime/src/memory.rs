@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use rillway_connectors::Waker;
 
 /// The program's code, threads and plans.
-const FIXED_BYTES: usize = 64 << 20;
+const FIXED_BYTES: usize = 80 << 20;
 /// A step's input under load. Large enough to hide its barriers, small enough to stay in cache.
 const STEP_BYTES_PER_WORKER: usize = 8 << 20;
 /// What one writer gathers, at most, before it commits or goes to disk.

@@ -219,7 +219,7 @@ fn merge(store: &Shared, job: &Job) -> Result<Arc<Run>> {
     };
     still_wanted()?;
     let inputs = job.inputs.iter().map(|input| &input.run);
-    let mut writer = RunWriter::new(&store.segments, job.shelf.owner);
+    let mut writer = RunWriter::new(&store.segments, job.shelf.owner).syncing_as_it_goes();
     Merge::new(inputs, &[], Access::Once)?.write(&mut writer, job.drop_tombstones, still_wanted)?;
     match job.as_file {
         true => writer.finish_as_file(),

@@ -22,6 +22,8 @@ const PIECE_BYTES: usize = if cfg!(test) { 48 << 10 } else { 4 << 20 };
 
 /// How much of a run is gathered for one write. No chunk is larger.
 const BUFFER_BYTES: usize = if cfg!(test) { 48 << 10 } else { 256 << 10 };
+/// Low in tests, so that their merges sync on the way.
+const UNSYNCED_BYTES: u64 = if cfg!(test) { 1 << 20 } else { 64 << 20 };
 
 pub(crate) struct RunWriter {
     owner: Owner,
@@ -48,6 +50,7 @@ impl RunWriter {
                 buffer: Vec::new(),
                 file: None,
                 written: 0,
+                sync_at: u64::MAX,
             },
             pieces: Vec::new(),
             piece_start: 0,
@@ -56,6 +59,14 @@ impl RunWriter {
             dues: Vec::new(),
             due_keys: Vec::new(),
         }
+    }
+
+    /// For a long merge. A start after a crash waits until all that was unsynced is on disk.
+    pub(crate) fn syncing_as_it_goes(mut self) -> Self {
+        if self.output.segments.durable {
+            self.output.sync_at = UNSYNCED_BYTES;
+        }
+        self
     }
 
     /// Adds an entry whose key is above all before it.
@@ -216,6 +227,8 @@ struct Output {
     buffer: Vec<u8>,
     file: Option<File>,
     written: u64,
+    /// The length at which the file is next synced.
+    sync_at: u64,
 }
 
 impl Output {
@@ -245,6 +258,10 @@ impl Output {
         file.write_all(&self.buffer).context("write", &path)?;
         self.written += self.buffer.len() as u64;
         self.buffer.clear();
+        if self.written >= self.sync_at {
+            file.sync_data().context("sync", &path)?;
+            self.sync_at = self.written + UNSYNCED_BYTES;
+        }
         Ok(())
     }
 }
